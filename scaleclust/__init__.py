@@ -1,0 +1,68 @@
+"""Distributed clustering on Dask and Zarr."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from scaleclust.core import events
+from scaleclust.core.errors import (
+    CorruptDataError,
+    InputError,
+    OutputError,
+    ParameterError,
+    ResourceError,
+    ScaleclustError,
+    ScaleclustWarning,
+)
+from scaleclust.core.version import __version__
+from scaleclust.engines import ENGINES
+from scaleclust.telemetry import prometheus
+
+if TYPE_CHECKING:
+    from scaleclust.engines.forest.estimator import BayesianSpanningForest
+    from scaleclust.engines.loading import load
+    from scaleclust.neighbors.build import knn_graph
+    from scaleclust.neighbors.graph import NeighborGraph
+    from scaleclust.runtime.settings import resources
+    from scaleclust.storage.sources import open_rows
+    from scaleclust.telemetry.progress import show_progress
+
+__all__ = [
+    "BayesianSpanningForest",
+    "CorruptDataError",
+    "InputError",
+    "NeighborGraph",
+    "OutputError",
+    "ParameterError",
+    "ResourceError",
+    "ScaleclustError",
+    "ScaleclustWarning",
+    "__version__",
+    "knn_graph",
+    "load",
+    "open_rows",
+    "resources",
+    "show_progress",
+]
+
+# Imported on first use, so that the command line starts quickly.
+_MODULES = {entry.class_name: entry.module for entry in ENGINES.values()} | {
+    "NeighborGraph": "scaleclust.neighbors.graph",
+    "knn_graph": "scaleclust.neighbors.build",
+    "load": "scaleclust.engines.loading",
+    "open_rows": "scaleclust.storage.sources",
+    "resources": "scaleclust.runtime.settings",
+    "show_progress": "scaleclust.telemetry.progress",
+}
+
+# Workers and the scheduler import this package too, which puts our series on their /metrics.
+events.subscribe(prometheus.record)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Value types, events and errors, on NumPy and the standard library alone."""

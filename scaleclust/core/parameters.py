@@ -1,0 +1,71 @@
+"""One definition of a set of parameters, for Python, the command line and job files."""
+
+from collections.abc import Generator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from functools import cache
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+from scaleclust.core.errors import ParameterError
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Parameters:
+    """Each field has a type, bounds, a default and a docstring, and holds a JSON value.
+
+    This is a plain dataclass, as scikit-learn requires: values are checked on use, not on entry.
+    """
+
+    __pydantic_config__: ClassVar[ConfigDict] = ConfigDict(
+        extra="forbid",
+        allow_inf_nan=False,
+        revalidate_instances="always",
+        use_attribute_docstrings=True,
+    )
+
+    random_state: Annotated[int, Field(ge=0)] | None = 0
+    """The seed. The same seed gives the same result on any workers. None means 0."""
+
+    @property
+    def seed(self) -> int:
+        return self.random_state or 0
+
+    def as_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        """Return checked parameters, or raise an error that names each bad one."""
+        with explained_as_parameters(cls.__name__):
+            return _adapter(cls).validate_python(values)
+
+    def checked(self) -> Self:
+        return self.from_dict(self.as_dict())
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+@contextmanager
+def explained_as_parameters(owner: str) -> Generator[None]:
+    """Turn pydantic's report into one message."""
+    try:
+        yield
+    except ValidationError as report:
+        faults = "; ".join(dict.fromkeys(map(_explain, report.errors())))
+        raise ParameterError(f"{owner}: {faults}.") from None
+
+
+def _explain(fault: Any) -> str:
+    name = fault["loc"][0] if fault["loc"] else "the settings"
+    if fault["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
+        return f"{name} is not a known setting"
+    if fault["type"] == "missing":
+        return f"{name} is required"
+    if fault["type"] == "value_error":
+        return str(fault["ctx"]["error"])
+    return f"{name} is {fault['input']!r:.60}, but {fault['msg'].replace('Input', 'it', 1)}"

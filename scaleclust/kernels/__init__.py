@@ -1,0 +1,1 @@
+"""The JIT decorator, and the compiled routines that several stages share."""
