@@ -1,0 +1,112 @@
+"""A folder on disk or a prefix on S3."""
+
+import os
+import shutil
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import obstore
+from obstore.exceptions import BaseError
+from obstore.store import LocalStore, S3Store
+from zarr import storage
+from zarr.abc.store import Store
+
+from scaleclust.core.errors import InputError, ScaleclustError
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute path, or a key prefix in a bucket. It carries no credentials."""
+
+    path: str
+    bucket: str | None = None
+
+    @classmethod
+    def parse(cls, where: str | os.PathLike[str]) -> "Location":
+        text = os.fspath(where)
+        if "://" not in text:
+            return cls(str(Path(text).expanduser().resolve()))
+        url = urlsplit(text)
+        if url.scheme == "file":
+            return cls.parse(url.path)
+        key = url.path.strip("/")
+        if url.scheme != "s3" or "@" in url.netloc or url.query or not (url.netloc and key):
+            raise InputError(
+                f"This {url.scheme}:// address is not supported. Give a path or s3://BUCKET/KEY, "
+                "with credentials in the AWS_* environment variables."
+            )
+        return cls(key, url.netloc)
+
+    def __str__(self) -> str:
+        return self.path if self.bucket is None else f"s3://{self.bucket}/{self.path}"
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.path}/{name.strip('/')}", self.bucket)
+
+    @property
+    def is_local(self) -> bool:
+        return self.bucket is None
+
+    def beside(self, suffix: str) -> "Location":
+        """Return the sibling whose name is this one's plus `suffix`."""
+        return Location(self.path + suffix, self.bucket)
+
+    def holds(self, other: "Location") -> bool:
+        """Return whether `other` is this location or lies inside it."""
+        return self.bucket == other.bucket and Path(other.path).is_relative_to(self.path)
+
+    @property
+    def objects(self) -> LocalStore | S3Store:
+        """The object store in which `path` is a key."""
+        if self.bucket is None:
+            return LocalStore()
+        settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        return _bucket(self.bucket, settings)
+
+    def zarr_store(self, *, read_only: bool) -> Store:
+        if self.bucket is None:
+            return storage.LocalStore(self.path, read_only=read_only)
+        return storage.ObjectStore(S3Store(self.bucket, prefix=self.path), read_only=read_only)
+
+    def read(self) -> bytes | None:
+        """Return the object at this very location, if there is one."""
+        try:
+            return bytes(obstore.get(self.objects, self.path).bytes())
+        except FileNotFoundError:
+            return None
+
+    def write(self, content: bytes | memoryview) -> None:
+        obstore.put(self.objects, self.path, content)
+
+    def names(self) -> Iterator[str]:
+        """Yield the key of every object under this location, relative to it."""
+        prefix = self.path.lstrip("/") + "/"
+        for batch in obstore.list(self.objects, prefix, chunk_size=1000):
+            yield from (entry["path"].removeprefix(prefix) for entry in batch)
+
+    def remove(self) -> None:
+        """Delete everything under this location."""
+        if self.is_local:
+            shutil.rmtree(self.path, ignore_errors=True)
+        else:
+            obstore.delete(self.objects, [(self / name).path for name in self.names()])
+
+
+@lru_cache(maxsize=16)
+def _bucket(name: str, _settings: frozenset[tuple[str, str]]) -> S3Store:
+    """Share connections for as long as the AWS settings, which obstore reads itself, hold."""
+    return S3Store(name)
+
+
+@contextmanager
+def explained(action: str, error: type[ScaleclustError]) -> Generator[None]:
+    """Report a refusal by the disk or the object store as `error`."""
+    try:
+        yield
+    except (OSError, BaseError) as cause:
+        reason = str(cause).strip().partition("\n")[0]
+        raise error(f"Cannot {action}: {reason}") from cause

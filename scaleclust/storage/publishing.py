@@ -1,0 +1,203 @@
+"""Making a result appear whole or not at all.
+
+A result is written to a staging place and then takes the output's place: by a rename on disk, and
+on an object store by copies, with the root `zarr.json` last.
+"""
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import obstore
+from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+from scaleclust.core.errors import OutputError
+from scaleclust.storage.location import Location, explained
+
+ROOT = "zarr.json"
+MARK = "scaleclust"
+CLAIM_EXPIRES_SECONDS = 15.0
+_COPIES_PER_RENEWAL = 16
+
+
+def check_output(output: Location, *, overwrite: bool, inputs: tuple[Location, ...] = ()) -> None:
+    """Refuse an output that would harm other data, after mending an interrupted replacement."""
+    for source in inputs:
+        if source.holds(output) or output.holds(source):
+            raise OutputError(f"The output {output} overlaps the input {source}. Write elsewhere.")
+    with explained(f"write to {output}", OutputError):
+        if output.is_local:
+            _restore_folder(output)
+        else:
+            _restore_objects(output)
+        _require_replaceable(output, overwrite)
+
+
+@contextmanager
+def publishing(output: Location, *, overwrite: bool) -> Generator[Location]:
+    """Yield a staging place, and make what the block writes there the output."""
+    check_output(output, overwrite=overwrite)
+    attempt = uuid.uuid4().hex
+    staging = output.beside(f".staging-{attempt}")
+    with explained(f"write to {output}", OutputError):
+        try:
+            yield staging
+            if output.is_local:
+                _rename_folder(staging, output, overwrite)
+                return
+            claim = _claim_objects(output, attempt, overwrite)
+        except BaseException:
+            staging.remove()
+            raise
+        # From here on the staged copy may be the only whole one, so a failure leaves it.
+        _copy_objects(output, claim)
+
+
+def _require_replaceable(output: Location, overwrite: bool) -> None:
+    if output.is_local:
+        path = Path(output.path)
+        occupied = path.is_file() or (path.is_dir() and any(path.iterdir()))
+    else:
+        occupied = next(output.names(), None) is not None or output.read() is not None
+    if occupied and not _is_result(output):
+        raise OutputError(f"{output} exists and is not a scaleclust result. Write elsewhere.")
+    if occupied and not overwrite:
+        raise OutputError(
+            f"{output} already holds a result. Replace it with --overwrite, or overwrite=True."
+        )
+
+
+def _is_result(output: Location) -> bool:
+    if output.is_local and not Path(output.path).is_dir():
+        return False
+    try:
+        return MARK in json.loads((output / ROOT).read() or "{}")["attributes"]
+    except (ValueError, KeyError, TypeError):
+        return False
+
+
+def _rename_folder(staging: Location, output: Location, overwrite: bool) -> None:
+    new, target = Path(staging.path), Path(output.path)
+    for path in [*new.rglob("*"), new]:
+        _flush(path)
+    with _locked(target.parent):
+        _require_replaceable(output, overwrite)
+        replaced = output.beside(".replaced")
+        if _is_result(output):
+            target.rename(replaced.path)
+        new.rename(target)
+        _flush(target.parent)
+        if _is_result(replaced):
+            replaced.remove()
+
+
+def _restore_folder(output: Location) -> None:
+    replaced, target = output.beside(".replaced"), Path(output.path)
+    if _is_result(replaced):
+        with _locked(target.parent):
+            if target.exists():
+                replaced.remove()
+            else:
+                Path(replaced.path).rename(target)
+    parent = next(folder for folder in target.parents if folder.exists())
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise OutputError(f"Cannot write to {output}: {parent} is not a writable folder.")
+
+
+@contextmanager
+def _locked(folder: Path) -> Generator[None]:
+    """Let one job at a time swap results in a folder. The lock dies with its process."""
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems refuse to lock folders; a rename still has one winner there.
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class _Claim:
+    """The right to replace an output on an object store, held by renewing one object."""
+
+    def __init__(self, output: Location, attempt: str, mode: Any) -> None:
+        self.location = output.beside(".claim")
+        self.attempt = attempt
+        self._mode: Any = mode
+        self.renew()
+
+    def renew(self) -> None:
+        # Fresh content gives a fresh ETag, by which others see that the holder is alive.
+        content = f"{self.attempt} {uuid.uuid4().hex}".encode()
+        stored = obstore.put(self.location.objects, self.location.path, content, mode=self._mode)
+        self._mode = {"e_tag": stored["e_tag"]}
+
+    def release(self) -> None:
+        obstore.delete(self.location.objects, self.location.path)
+
+
+def _claim_objects(output: Location, attempt: str, overwrite: bool) -> _Claim:
+    while True:
+        _restore_objects(output)
+        _require_replaceable(output, overwrite)
+        with suppress(AlreadyExistsError):
+            claim = _Claim(output, attempt, "create")
+            try:
+                # Another job may have published between the check and the claim.
+                _require_replaceable(output, overwrite)
+            except OutputError:
+                claim.release()
+                raise
+            return claim
+
+
+def _restore_objects(output: Location) -> None:
+    """Wait for a live claim to end; finish the copy of one whose holder has died."""
+    claim, seen, deadline = output.beside(".claim"), None, 0.0
+    while True:
+        try:
+            response = obstore.get(claim.objects, claim.path)
+        except FileNotFoundError:
+            return
+        if (e_tag := response.meta["e_tag"]) != seen:
+            seen, deadline = e_tag, time.monotonic() + CLAIM_EXPIRES_SECONDS
+        elif time.monotonic() > deadline:
+            attempt = bytes(response.bytes()).decode().split()[0]
+            with suppress(PreconditionError):
+                _copy_objects(output, _Claim(output, attempt, {"e_tag": e_tag}))
+        time.sleep(CLAIM_EXPIRES_SECONDS / 50)
+
+
+def _copy_objects(output: Location, claim: _Claim) -> None:
+    staging, objects = output.beside(f".staging-{claim.attempt}"), output.objects
+    names = sorted(set(staging.names()) - {ROOT})
+
+    def copy(name: str) -> None:
+        obstore.copy(objects, (staging / name).path, (output / name).path)
+
+    obstore.delete(objects, (output / ROOT).path)
+    obstore.delete(objects, [(output / name).path for name in set(output.names()) - set(names)])
+    with ThreadPoolExecutor(_COPIES_PER_RENEWAL) as pool:
+        for start in range(0, len(names), _COPIES_PER_RENEWAL):
+            claim.renew()
+            list(pool.map(copy, names[start : start + _COPIES_PER_RENEWAL]))
+    claim.renew()
+    copy(ROOT)
+    claim.release()
+    staging.remove()

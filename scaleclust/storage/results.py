@@ -1,0 +1,105 @@
+"""The result format: a Zarr v3 group of checksummed arrays, described in docs/results.md."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import BloscCodec, Crc32cCodec
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.errors import CorruptDataError, InputError, OutputError
+from scaleclust.storage import zarr_arrays
+from scaleclust.storage.location import Location, explained
+from scaleclust.storage.publishing import MARK, ROOT
+
+FORMAT_VERSION = 1
+
+
+def create_array(
+    location: Location, shape: tuple[int, ...], dtype: Any, chunks: tuple[int, ...], axes: list[str]
+) -> Any:
+    """Create one array of a result, without the root group, which comes last."""
+    is_number = np.dtype(dtype).kind in "biuf"
+    return zarr.create_array(
+        location.zarr_store(read_only=False),
+        shape=shape,
+        dtype=dtype if is_number else str,
+        chunks=tuple(max(size, 1) for size in chunks),
+        compressors=[BloscCodec(cname="lz4", clevel=1), Crc32cCodec()],
+        dimension_names=axes,
+        config={"write_empty_chunks": True},
+    )
+
+
+def write_part(array: Any, part: Any, values: Array) -> None:
+    """Write whole chunks. Two writers of one chunk would silently lose data."""
+    with explained(f"write to {array.store}", OutputError):
+        array[part] = values
+
+
+def write_manifest(location: Location, attributes: dict[str, Any], arrays: dict[str, Any]) -> None:
+    """Commit a result, once every chunk of its arrays is seen to be there."""
+    for name, array in arrays.items():
+        if zarr_arrays.absent_rows(array):
+            raise OutputError(f"Part of {name!r} never reached {location}. Check the storage.")
+    attributes = json.loads(json.dumps(attributes, default=lambda value: value.tolist()))
+    attributes = _without_non_finite(attributes) | {"format_version": FORMAT_VERSION}
+    attributes["arrays"] = sorted(arrays)
+    attributes[MARK] = {"checksum": _checksum(attributes)}
+    zarr.create_group(location.zarr_store(read_only=False), attributes=attributes)
+
+
+def _without_non_finite(value: Any) -> Any:
+    """Replace NaN and infinities, which strict JSON readers refuse, by null."""
+    return json.loads(json.dumps(value), parse_constant=lambda _: None)
+
+
+def _checksum(attributes: dict[str, Any]) -> str:
+    content = {key: value for key, value in attributes.items() if key != MARK}
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class StoredResult:
+    """A whole result, opened for reading."""
+
+    location: Location
+    attributes: dict[str, Any]
+
+    @classmethod
+    def open(cls, location: Location) -> "StoredResult":
+        with explained(f"open {location}", InputError):
+            root = (location / ROOT).read()
+        if root is None:
+            raise InputError(f"There is no whole result at {location}. Check the path.")
+        try:
+            attributes = json.loads(root).get("attributes", {})
+        except ValueError as cause:
+            raise CorruptDataError(f"{location / ROOT} is damaged: {cause}") from cause
+        if MARK not in attributes:
+            raise InputError(f"{location} is Zarr data, but not a scaleclust result.")
+        if (version := attributes.get("format_version", 0)) > FORMAT_VERSION:
+            raise InputError(
+                f"{location} has format {version}, and this release reads up to {FORMAT_VERSION}. "
+                "Upgrade scaleclust."
+            )
+        if attributes[MARK].get("checksum") != _checksum(attributes):
+            raise CorruptDataError(f"The attributes of {location} were damaged or edited.")
+        return cls(location, attributes)
+
+    def array(self, name: str) -> Any:
+        """Open one array, having checked that none of its chunks is lost."""
+        array = zarr_arrays.open_node(self.location / name)
+        if absent := zarr_arrays.absent_rows(array):
+            raise CorruptDataError(f"{self.location / name} has lost {absent[0]} chunk(s).")
+        return array
+
+    def read(self, array: Any, part: Any = ...) -> Array:
+        """Read from an opened array, unless the result has since been replaced or removed."""
+        values = zarr_arrays.read_part(array, part, f"An array of {self.location}")
+        if StoredResult.open(self.location).attributes[MARK] != self.attributes[MARK]:
+            raise InputError(f"{self.location} was replaced while in use. Load it again.")
+        return values

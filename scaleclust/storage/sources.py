@@ -1,0 +1,198 @@
+"""Where the input's rows live, and how to read a range of them."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zarr
+from scipy import sparse
+
+from scaleclust.core.arrays import MAX_ROWS, Array, Matrix
+from scaleclust.core.errors import InputError, InputTypeError
+from scaleclust.storage import zarr_arrays
+from scaleclust.storage.location import Location, explained
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Source:
+    """A matrix of real numbers with one row for each thing to cluster."""
+
+    data: Any
+    name: str = "X"
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    stored_values: int | None = None
+    """How many values a sparse matrix stores; None for a dense one."""
+    chunk_rows: int = 1
+    """Reading fewer rows than this costs as much as reading this many."""
+    in_memory: bool = False
+    column_names: list[str] | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.shape) != 2:
+            raise InputError(
+                f"{self.name} has shape {self.shape}, but a matrix of rows by columns is needed. "
+                "Reshape your data: (n, 1) for one column, or (n, -1) to flatten each item."
+            )
+        for size, unit in zip(self.shape, ("sample", "feature"), strict=True):
+            if size == 0:
+                raise InputError(
+                    f"{self.name} is empty: it has 0 {unit}(s) (shape={self.shape}) while a "
+                    "minimum of 1 is required."
+                )
+        if self.shape[0] > MAX_ROWS:
+            raise InputError(f"{self.name} has {self.shape[0]:,} rows; the limit is {MAX_ROWS:,}.")
+        zarr_arrays.require_numbers(self, self.name)
+
+    @property
+    def values_per_row(self) -> float:
+        """A row's size in values, with a sparse value's index counted as one more."""
+        if self.stored_values is None:
+            return self.shape[1]
+        return 2 * self.stored_values / self.shape[0] + 1
+
+    def read(self, rows: slice) -> Matrix:
+        return self.data[rows]
+
+
+class ZarrSource(Source):
+    def read(self, rows: slice) -> Array:
+        return zarr_arrays.read_part(self.data, rows, self.name)
+
+
+class ZarrCsrSource(Source):
+    """The three arrays of a CSR matrix in one group, as AnnData writes them."""
+
+    def read(self, rows: slice) -> sparse.csr_array:
+        data, indices, indptr = self.data
+        starts = zarr_arrays.read_part(indptr, slice(rows.start, rows.stop + 1), self.name)
+        entries = slice(int(starts[0]), int(starts[-1]))
+        values, columns = (zarr_arrays.read_part(a, entries, self.name) for a in (data, indices))
+        try:
+            block = sparse.csr_array(
+                (values.astype(float_type(values.dtype)), columns, starts - starts[0]),
+                shape=(rows.stop - rows.start, self.shape[1]),
+            )
+            block.check_format()
+        except ValueError as cause:
+            raise InputError(f"{self.name} is not a valid CSR matrix: {cause}") from cause
+        return block
+
+
+def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return float32 if it holds every value of `dtype` exactly, and float64 otherwise."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
+
+
+def open_rows(X: Any, key: str | None = None, *, missing_as_fill: bool = False) -> Source:
+    """Describe an input without reading its rows.
+
+    Parameters
+    ----------
+    X
+        A Zarr path, URL, array or group; a NumPy array; a data frame; or a SciPy sparse matrix.
+    key
+        The array's name inside a Zarr group, such as ``"obsm/X_pca"``.
+    missing_as_fill
+        Read an absent Zarr chunk as the fill value rather than refuse it.
+    """
+    if isinstance(X, Source):
+        return X
+    if isinstance(X, str | os.PathLike):
+        location = Location.parse(X)
+        name = str(location / key if key else location)
+        return _zarr_source(zarr_arrays.open_node(location, key), name, missing_as_fill)
+    if isinstance(X, zarr.Array | zarr.Group):
+        return _zarr_source(X[key] if key else X, "X", missing_as_fill)
+    if sparse.issparse(X):
+        matrix = sparse.csr_array(X)
+        return Source(
+            data=matrix,
+            shape=matrix.shape,
+            dtype=matrix.dtype,
+            stored_values=matrix.nnz,
+            in_memory=True,
+        )
+    array = _numbers(X)
+    names = list(getattr(X, "columns", ()))
+    return Source(
+        data=array,
+        shape=array.shape,
+        dtype=array.dtype,
+        in_memory=True,
+        column_names=names if names and all(isinstance(n, str) for n in names) else None,
+    )
+
+
+def _numbers(X: Any) -> Array:
+    try:
+        array = np.asarray(X.astype(float).filled(np.nan) if np.ma.isMaskedArray(X) else X)
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as cause:
+        raise InputTypeError(
+            f"X is not a matrix of numbers: {cause}. Drop or encode any text columns."
+        ) from cause
+    if array.dtype.kind == "c":
+        raise InputTypeError("Complex data not supported. Give real and imaginary columns.")
+    return array
+
+
+def _zarr_source(node: Any, name: str, missing_as_fill: bool) -> Source:
+    if isinstance(node, zarr.Array):
+        rows = zarr_arrays.stored_shape(node)[0] if node.ndim else 1
+        source = ZarrSource(
+            data=node, name=name, shape=node.shape, dtype=node.dtype, chunk_rows=rows
+        )
+        must_be_whole = {name: node}
+    elif node.attrs.get("encoding-type") == "csr_matrix":
+        data, indices, indptr = (node[part] for part in ("data", "indices", "indptr"))
+        source = ZarrCsrSource(
+            data=(data, indices, indptr),
+            name=name,
+            shape=tuple(node.attrs["shape"]),
+            dtype=data.dtype,
+            stored_values=data.shape[0],
+        )
+        must_be_whole = {f"{name}/{array.basename}": array for array in source.data}
+    else:
+        raise InputError(f"{name} is a group, not an array. {zarr_arrays.list_arrays(node)}")
+    if not missing_as_fill:
+        for array_name, array in must_be_whole.items():
+            _require_every_chunk(array, array_name)
+    return source
+
+
+def _require_every_chunk(array: Any, name: str) -> None:
+    with explained(f"list the chunks of {name}", InputError):
+        absent = zarr_arrays.absent_rows(array)
+    if absent:
+        count, rows = absent
+        raise InputError(
+            f"{name} is missing {count} chunk(s), the first in rows {rows.start} to "
+            f"{rows.stop - 1}. Zarr also omits chunks that hold only the fill value "
+            f"({array.fill_value}). If that is the case here, pass --missing-as-fill, or "
+            "missing_as_fill=True to open_rows; otherwise copy the data again."
+        )
+
+
+def read_labels(labels: Any, n_rows: int, what: str = "labels") -> Array:
+    """Return one value per row from an array, a Zarr path or a result's path.
+
+    An absent chunk is ordinary here: it holds only the fill value.
+    """
+    if isinstance(labels, str | os.PathLike):
+        labels = zarr_arrays.open_node(Location.parse(labels))
+    if isinstance(labels, zarr.Group):
+        if "labels" not in labels:
+            raise InputError(f"The {what} are a group. {zarr_arrays.list_arrays(labels)}")
+        labels = labels["labels"]
+    if isinstance(labels, zarr.Array):
+        labels = zarr_arrays.read_part(labels, ..., what)
+    values = np.asarray(labels)
+    if values.shape != (n_rows,):
+        raise InputError(
+            f"The {what} have shape {values.shape}; give one for each of {n_rows} rows."
+        )
+    return values

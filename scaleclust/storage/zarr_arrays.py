@@ -1,0 +1,105 @@
+"""Opening Zarr arrays safely: nothing is created, and an absent chunk is noticed."""
+
+import asyncio
+import math
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.storage import LocalStore
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.errors import CorruptDataError, InputError, InputTypeError
+from scaleclust.storage.location import Location, explained
+
+_MEMBERS_LISTED = 20
+
+
+def open_node(location: Location, key: str | None = None) -> Any:
+    """Open the array or group at `key` for reading."""
+    try:
+        with explained(f"open {location}", InputError):
+            node = _open_root(location)
+            if key and isinstance(node, zarr.Group) and key.strip("/") in node:
+                return node[key.strip("/")]
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError) as cause:
+        raise InputError(f"The Zarr metadata at {location} cannot be read: {cause}") from cause
+    if key:
+        raise InputError(f"{location} has no {key!r}. {list_arrays(node)}")
+    return node
+
+
+def _open_root(location: Location) -> Any:
+    try:
+        return zarr.open(location.zarr_store(read_only=True), mode="r")
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(
+            f"There is no Zarr array or group at {location}. Check the path."
+        ) from None
+
+
+def list_arrays(node: Any) -> str:
+    """Tell the user what a group does hold."""
+    if not isinstance(node, zarr.Group):
+        return "It is a single array, which needs no key."
+    members = node.members(max_depth=2)
+    arrays = sorted(f"{name} {m.shape}" for name, m in members if isinstance(m, zarr.Array))
+    listed = ", ".join(islice(arrays, _MEMBERS_LISTED)) or "none"
+    return f"Its arrays: {listed}. Choose one with --key, or key= in open_rows."
+
+
+def require_numbers(array: Any, name: str) -> None:
+    if array.dtype.kind not in "biuf":
+        raise InputTypeError(f"{name} holds {array.dtype} values, not real numbers.")
+
+
+def stored_shape(array: Any) -> tuple[int, ...]:
+    """Return the shape of the part of the array that one stored object holds."""
+    return array.shards or array.chunks
+
+
+def absent_rows(array: Any) -> tuple[int, slice] | None:
+    """Return how many chunks are not stored and the rows of the first, or None if all are."""
+    prefix = f"{array.path}/" if array.path else ""
+
+    async def list_keys() -> set[str]:
+        return {key async for key in array.store.list_prefix(prefix)}
+
+    # A thread of its own, because the caller's may already run an event loop.
+    with ThreadPoolExecutor(1) as pool:
+        stored = pool.submit(asyncio.run, list_keys()).result()
+    chunk = stored_shape(array)
+    grid = [math.ceil(size / step) for size, step in zip(array.shape, chunk, strict=True)]
+    key_of = array.metadata.encode_chunk_key
+    present = [key for key in stored if key[-1].isdigit()]
+    for position in np.ndindex(*grid):
+        if prefix + key_of(position) not in stored:
+            start = position[0] * chunk[0] if position else 0
+            stop = min(start + chunk[0], array.shape[0]) if position else 1
+            return max(math.prod(grid) - len(present), 1), slice(start, stop)
+    return None
+
+
+def read_part(array: Any, part: Any, name: str) -> Array:
+    """Read a selection, and blame the stored data if it cannot be decoded."""
+    # Zarr would read every chunk as the fill value on a worker that lacks the folder.
+    if isinstance(array.store, LocalStore) and not (array.store.root / array.path).is_dir():
+        raise InputError(f"{name} is not visible to every worker. Put it on S3 or a shared disk.")
+    try:
+        with explained(f"read {name}", InputError):
+            return np.asarray(array[part])
+    except InputError:
+        raise
+    except (ValueError, RuntimeError, EOFError) as cause:
+        rows = f" in rows {part.start} to {part.stop - 1}" if isinstance(part, slice) else ""
+        raise CorruptDataError(f"{name} is damaged{rows}: {cause}. Write it again.") from cause
+
+
+def write_matrix(location: Location, rows: Array) -> None:
+    """Store in-memory rows as an input, with every chunk present."""
+    store = location.zarr_store(read_only=False)
+    zarr.create_array(store, data=rows, config={"write_empty_chunks": True})
