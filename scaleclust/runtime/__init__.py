@@ -1,0 +1,8 @@
+"""Runs an algorithm's passes over blocks, on Dask's threads or on a cluster."""
+
+from scaleclust.runtime.blocks import Blocks
+from scaleclust.runtime.rows import Rows, load_rows
+from scaleclust.runtime.runtime import Runtime
+from scaleclust.runtime.sinks import Gather, Keep, Shuffle
+
+__all__ = ["Blocks", "Gather", "Keep", "Rows", "Runtime", "Shuffle", "load_rows"]

@@ -1,0 +1,245 @@
+"""Batches on the workers of a `distributed.Client`."""
+
+import os
+import time
+import uuid
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import distributed
+import psutil
+
+from scaleclust.core import events
+from scaleclust.core.errors import ResourceError
+from scaleclust.core.events import Event
+from scaleclust.runtime.batch import Batch
+from scaleclust.runtime.refs import (
+    Call,
+    Context,
+    Deferred,
+    Dependency,
+    DriverCall,
+    Remote,
+    Reused,
+)
+from scaleclust.runtime.sinks import Parcel
+from scaleclust.runtime.stage import Stage
+from scaleclust.storage.location import Location
+
+WORKER_WAIT_SECONDS = 300
+_TOPIC = "scaleclust-progress"
+_REPORT_SECONDS = 1.0
+_IMPORT_ID = uuid.uuid4().hex
+_running: dict[str, "_Running"] = {}
+
+
+class ClusterScheduler:
+    is_remote = True
+    batches_per_thread = 2
+
+    def __init__(self, client: distributed.Client) -> None:
+        self._client = client
+        self._require_workers()
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        self.n_workers = len(workers)
+        self.n_threads = sum(worker["nthreads"] for worker in workers)
+        unlimited = psutil.virtual_memory().total // self.n_workers
+        self.worker_memory = min(worker["memory_limit"] or unlimited for worker in workers)
+        self._scheduler_is_here = client.run_on_scheduler(_process) == _process()
+        client.subscribe_topic(_TOPIC, _on_progress)
+
+    def run(self, batches: list[Batch], stage: Stage) -> Iterator[list[list[Any]]]:
+        """Yield each batch's outputs in order. Few are in flight, to bound the driver's memory."""
+        in_flight: deque[_Running] = deque()
+        try:
+            for batch in batches:
+                in_flight.append(self._submit(batch, stage))
+                if len(in_flight) >= 4 * self.n_threads:
+                    yield self._finish(in_flight.popleft())
+            while in_flight:
+                yield self._finish(in_flight.popleft())
+        except Exception:
+            # Dask cannot stop a running task, and none may write while the caller clears up.
+            with suppress(Exception):
+                distributed.wait([running.receipt for running in in_flight], timeout=60)
+            raise
+        finally:
+            for running in in_flight:
+                _running.pop(running.key, None)
+
+    def _submit(self, batch: Batch, stage: Stage) -> "_Running":
+        futures: dict[Hashable, Any] = {}
+        sent: dict[int, Any] = {}
+        calls = [tuple(self._send(a, futures, sent) for a in call) for call in batch.calls]
+        suffix = uuid.uuid4().hex
+        key = f"{stage.name}-{suffix}"
+        order = _Order(replace(batch, calls=calls), list(futures), key, stage.engine, stage.name)
+        with warnings.catch_warnings():
+            # By value is deliberate: unlike scattered data, it outlives the loss of a worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            whole = self._client.submit(_run, order, *futures.values(), key=key)
+        count = sum(sink.n_parcels for sink in batch.sinks)
+        parts = [
+            self._client.submit(_take, whole, index, key=(f"unpack-{suffix}", index), priority=1)
+            for index in range(count + 1 if count else 0)
+        ]
+        _running[key] = _Running(key, batch, stage, parts[0] if parts else whole, parts[1:])
+        return _running[key]
+
+    def _send(self, value: Any, futures: dict[Hashable, Any], sent: dict[int, Any]) -> Any:
+        """Return the form of an argument that can travel, noting the futures that it needs."""
+        if id(value) in sent:
+            return sent[id(value)]
+        match value:
+            case DriverCall():
+                result = value.resolve(Context())
+            case Call(function, arguments):
+                result = Call(function, tuple(self._send(a, futures, sent) for a in arguments))
+            case Reused():
+                result = replace(value, ref=self._send(value.ref, futures, sent))
+            case Remote(future) if future.client is not self._client:
+                result = value.resolve(Context())
+            case Remote(future):
+                futures[future.key], result = future, Dependency(future.key)
+            case Deferred(array, rows):
+                future = self._client.compute(array[rows])
+                futures[future.key], result = future, Dependency(future.key)
+            case _:
+                return value
+        return sent.setdefault(id(value), result)
+
+    def _finish(self, running: "_Running") -> list[list[Any]]:
+        try:
+            receipt = self._result(running.receipt)
+        finally:
+            del _running[running.key]
+        outputs, rows, edges = receipt.values[0]
+        running.reach(rows, edges)
+        parcels = map(Remote, running.parcels)
+        return [
+            [next(parcels) for _ in range(sink.n_parcels)] if sink.n_parcels else values
+            for sink, values in zip(running.batch.sinks, outputs, strict=True)
+        ]
+
+    def _result(self, future: Any) -> Parcel:
+        while not future.done():
+            with suppress(TimeoutError):
+                distributed.wait(future, timeout=5)
+                break
+            self._require_workers()
+        try:
+            return future.result()
+        except distributed.KilledWorker as cause:
+            raise ResourceError(
+                f"Workers died repeatedly in task {cause.task}, most often from lack of memory. "
+                "Give each worker more memory or fewer threads."
+            ) from cause
+
+    def _require_workers(self) -> None:
+        try:
+            self._client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
+        except TimeoutError:
+            raise ResourceError(
+                f"The Dask cluster has had no worker for {WORKER_WAIT_SECONDS} s. Start some."
+            ) from None
+
+    def sees(self, folder: Location) -> bool:
+        """Return whether every worker finds what the driver writes in a folder."""
+        if not folder.is_local:
+            return True
+        marker = folder / uuid.uuid4().hex
+        marker.write(b"")
+        try:
+            return all(self._client.run(os.path.exists, marker.path).values())
+        finally:
+            Path(marker.path).unlink()
+
+    def relay(self, event: Event) -> None:
+        """Repeat an event in the scheduler's process, for its /metrics."""
+        if not self._scheduler_is_here:
+            # A lost scheduler is reported by the task that waits for it.
+            with suppress(OSError, RuntimeError):
+                self._client.run_on_scheduler(events.emit, event)
+
+    def close(self) -> None:
+        pass
+
+
+@dataclass
+class _Running:
+    key: str
+    batch: Batch
+    stage: Stage
+    receipt: Any
+    parcels: list[Any]
+    rows: int = 0
+    edges: int = 0
+
+    def reach(self, rows: int, edges: int) -> None:
+        """Count only new ground, so that a task that runs twice counts once."""
+        rows, edges = max(rows - self.rows, 0), max(edges - self.edges, 0)
+        self.rows, self.edges = self.rows + rows, self.edges + edges
+        self.stage.count(rows, edges)
+
+
+def _on_progress(event: tuple[float, Any]) -> None:
+    key, rows, edges = event[1]
+    if running := _running.get(key):
+        running.reach(rows, edges)
+
+
+def _process() -> str:
+    return f"{_IMPORT_ID}-{os.getpid()}"
+
+
+@dataclass(frozen=True, eq=False)
+class _Order:
+    batch: Batch
+    dependencies: list[Hashable]
+    key: str
+    engine: str
+    stage: str
+    driver: str = field(default_factory=_process)
+
+
+@contextmanager
+def _worker_meter(order: _Order, totals: list[int]) -> Generator[Callable[[int, int], None]]:
+    """Add up a task's work, and now and then tell the driver and this worker's own listeners."""
+    reported, reported_at = (0, 0), time.perf_counter()
+
+    def emit() -> None:
+        nonlocal reported, reported_at
+        now = time.perf_counter()
+        if order.driver != _process():
+            rows, edges = totals[0] - reported[0], totals[1] - reported[1]
+            events.emit(Event(order.engine, order.stage, rows, edges, now - reported_at))
+        reported, reported_at = tuple(totals), now
+
+    def meter(rows: int, edges: int) -> None:
+        totals[:] = totals[0] + rows, totals[1] + edges
+        if time.perf_counter() - reported_at > _REPORT_SECONDS:
+            distributed.get_worker().log_event(_TOPIC, [order.key, *totals])
+            emit()
+
+    yield meter
+    emit()
+
+
+def _run(order: _Order, *dependencies: Any) -> Parcel:
+    """Return the receipt for the driver, followed by the parcels that stay."""
+    context = Context(dict(zip(order.dependencies, dependencies, strict=True)))
+    totals = [0, 0]
+    with _worker_meter(order, totals) as meter:
+        stored = list(zip(order.batch.sinks, order.batch.run(context, meter), strict=True))
+    outputs = [None if sink.n_parcels else values for sink, values in stored]
+    parcels = [parcel for sink, values in stored for parcel in sink.parcels(values)]
+    return Parcel([(outputs, *totals), *parcels])
+
+
+def _take(whole: Parcel, index: int) -> Parcel:
+    return whole.values[index] if index else Parcel(whole.values[:1])

@@ -1,0 +1,221 @@
+"""The passes that algorithms are written in."""
+
+import hashlib
+import json
+import math
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from functools import reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from scaleclust.core import events
+from scaleclust.core.arrays import spans
+from scaleclust.core.errors import ResourceError
+from scaleclust.core.version import __version__
+from scaleclust.runtime import settings, sinks, space
+from scaleclust.runtime.batch import Batch, single_threaded_blas
+from scaleclust.runtime.blocks import Blocks, Lease, calls, cuts_of, leases_of
+from scaleclust.runtime.sinks import Gather, Keep, Shuffle, Sink
+from scaleclust.runtime.stage import Stage
+from scaleclust.runtime.threads import ThreadScheduler
+from scaleclust.storage.location import Location
+
+if TYPE_CHECKING:
+    from scaleclust.runtime.cluster import ClusterScheduler
+
+_BLOCKS_PER_BATCH = 8
+_SETTLED_ON_DRIVER_BYTES = 200e6
+
+
+class Runtime:
+    """Calls a function once per block, on threads or on the current Dask client.
+
+    Arguments that are `Blocks` are handed over one block per call; any other argument goes to
+    every call. The function must be a plain module-level one, and must not change its arguments.
+    Results come back in block order, so they never depend on the scheduler.
+    """
+
+    def __init__(self, engine: str, scheduler: "ThreadScheduler | ClusterScheduler") -> None:
+        chosen = settings.current.get()
+        self.engine = engine
+        self.scheduler = scheduler
+        self.worker_memory = chosen.memory_limit or scheduler.worker_memory
+        self.space = space.Space(
+            space.holding_budget(self.worker_memory, scheduler.n_workers, scheduler.n_threads),
+            Location.parse(chosen.scratch) if chosen.scratch else None,
+            scheduler.sees,
+        )
+        self.timings: dict[str, dict[str, float]] = {}
+        self._stage: Stage | None = None
+
+    @classmethod
+    @contextmanager
+    def start(cls, engine: str) -> Generator["Runtime"]:
+        """Run one job, whose events are labelled `engine`."""
+        scheduler = _current_scheduler()
+        try:
+            with single_threaded_blas():
+                yield cls(engine, scheduler)
+        finally:
+            scheduler.close()
+
+    @contextmanager
+    def stage(self, name: str, rows: int | None = None) -> Generator[Stage]:
+        """Time and report a part of the job. `events.advance` counts towards its `rows`.
+
+        Inside another stage this does nothing, so shared routines count towards their caller.
+        """
+        if self._stage is not None:
+            yield self._stage
+            return
+        stage = self._stage = Stage(self.engine, name, rows, self._emit)
+        token = events.meter.set(stage.count)
+        try:
+            yield stage
+        finally:
+            events.meter.reset(token)
+            self._stage = None
+            stage.finish()
+            totals = self.timings.setdefault(name, {"seconds": 0.0, "rows": 0, "edges": 0})
+            for quantity in totals:
+                totals[quantity] += getattr(stage, quantity)
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Return every call's result, on the driver."""
+        return list(self.stream(function, *arguments))
+
+    def stream(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+        """Yield every call's result, so that the driver need not hold them all."""
+        for (values,) in self._run(function, arguments, (Sink(),), self._cuts(arguments)):
+            yield from values
+
+    def sum(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Add the results in block order: arrays, numbers, or tuples and lists of those."""
+        return reduce(_add, self.stream(function, *arguments))
+
+    def keep(self, function: Callable[..., Any], *arguments: Any, nbytes: float) -> Blocks:
+        """Leave the results with the workers: in memory if `nbytes` fit, else in scratch."""
+        return self.run(function, *arguments, into=(Keep(nbytes),))[0]
+
+    def shuffle(
+        self, function: Callable[..., Any], *arguments: Any, n_parts: int, nbytes: float
+    ) -> Blocks:
+        """Send piece i of every call's result to new block i. See `Shuffle`."""
+        return self.run(function, *arguments, into=(Shuffle(n_parts, nbytes),))[0]
+
+    def run(
+        self,
+        function: Callable[..., Any],
+        *arguments: Any,
+        into: tuple[Gather | Keep | Shuffle, ...],
+    ) -> list[Any]:
+        """Make one pass of a function that returns a value for each destination in `into`."""
+        return self._run_into(function, arguments, [self._sink(request) for request in into])
+
+    def settle(self, blocks: Blocks, nbytes: float) -> Blocks:
+        """Return the blocks in a place that outlives the Dask client, if there is one for them."""
+        if not self.scheduler.is_remote or not any(not x.on_scratch for x in blocks.leases):
+            return blocks
+        if nbytes <= _SETTLED_ON_DRIVER_BYTES:
+            return Blocks(self.map(_same, blocks))
+        if place := self.space.scratch_folder("settled"):
+            return self._run_into(_same, (blocks,), [(sinks.KeepInScratch(place[0]), place[1])])[0]
+        return blocks
+
+    def identify(self, fingerprint: str, parameters: dict[str, Any]) -> None:
+        """Key this job's scratch data by its input, its parameters and the release."""
+        job = json.dumps([__version__, self.engine, fingerprint, parameters], sort_keys=True)
+        self.space.job_key = hashlib.sha256(job.encode()).hexdigest()[:16]
+
+    def require(self, nbytes: float, what: str, remedy: str = "Give the workers more.") -> None:
+        """Refuse to go on if one task needs more memory than a worker has."""
+        if (needed := nbytes + space.PROCESS_BYTES) > self.worker_memory:
+            raise ResourceError(
+                f"{what} needs about {needed / 1e9:.2f} GB of memory on one worker, which has "
+                f"{self.worker_memory / 1e9:.2f} GB. {remedy}"
+            )
+
+    def _run_into(
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        chosen: list[tuple[Sink, Lease | None]],
+    ) -> list[Any]:
+        cuts = self._cuts(arguments)
+        batches = list(self._run(function, arguments, tuple(sink for sink, _ in chosen), cuts))
+        # Dask recomputes a lost worker's blocks from their inputs, so those must stay in scratch.
+        lineage = {lease for lease in leases_of(arguments) if lease.on_scratch}
+        results = []
+        for index, (sink, lease) in enumerate(chosen):
+            leases = ({lease} if lease else set()) | (lineage if sink.n_parcels else set())
+            results.append(sink.collect([batch[index] for batch in batches], cuts, leases))
+        return results
+
+    def _run(
+        self,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        into: tuple[Sink, ...],
+        cuts: list[int],
+    ) -> Iterator[list[list[Any]]]:
+        every_call = calls(arguments)
+        batches = [Batch(function, span.start, every_call[span], into) for span in spans(cuts)]
+        with self.stage(function.__name__.strip("_")) as stage:  # ty: ignore[missing-attribute]
+            yield from self.scheduler.run(batches, stage)
+
+    def _cuts(self, arguments: tuple[Any, ...]) -> list[int]:
+        blocks = next(argument for argument in arguments if isinstance(argument, Blocks))
+        return cuts_of(arguments) or self.batch_cuts(len(blocks))
+
+    def batch_cuts(self, n_blocks: int) -> list[int]:
+        """Group blocks into tasks: enough to share out evenly, few enough to cost little."""
+        threads = self.scheduler.n_threads
+        per_thread = max(self.scheduler.batches_per_thread, n_blocks / _BLOCKS_PER_BATCH / threads)
+        count = min(n_blocks, math.ceil(per_thread) * threads)
+        return np.linspace(0, n_blocks, count + 1).round().astype(int).tolist()
+
+    def _sink(self, request: Gather | Keep | Shuffle) -> tuple[Sink, Lease | None]:
+        if isinstance(request, Gather):
+            return Sink(), None
+        stage = self._stage.name if self._stage else "blocks"
+        if not self.space.fits(request.nbytes) and (place := self.space.scratch_folder(stage)):
+            kind = sinks.KeepInScratch if isinstance(request, Keep) else sinks.ShuffleInScratch
+            return kind(place[0]), place[1]
+        # Workers that share no scratch store hold it all, and Dask spills to their own disks.
+        lease = self.space.hold(request.nbytes)
+        if not self.scheduler.is_remote:
+            return (sinks.KeepHere() if isinstance(request, Keep) else sinks.ShuffleHere()), lease
+        if isinstance(request, Keep):
+            return sinks.KeepOnWorkers(), lease
+        return sinks.ShuffleOnWorkers(self.batch_cuts(request.n_parts)), lease
+
+    def _emit(self, event: events.Event) -> None:
+        events.emit(event)
+        self.scheduler.relay(event)
+
+
+def _current_scheduler() -> "ThreadScheduler | ClusterScheduler":
+    # There can be no client before `distributed` is imported, which takes a while.
+    client = None
+    if distributed := sys.modules.get("distributed"):
+        with suppress(ValueError):
+            client = distributed.default_client()
+    if client is None or client.status == "closed":
+        return ThreadScheduler(settings.current.get().threads)
+    from scaleclust.runtime.cluster import ClusterScheduler
+
+    return ClusterScheduler(client)
+
+
+def _add(total: Any, term: Any) -> Any:
+    if not isinstance(total, tuple | list):
+        return total + term
+    sums = [_add(a, b) for a, b in zip(total, term, strict=True)]
+    return getattr(total, "_make", type(total))(sums)
+
+
+def _same(block: Any) -> Any:
+    return block

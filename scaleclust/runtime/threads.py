@@ -1,0 +1,75 @@
+"""Batches on Dask's threaded scheduler, in this process."""
+
+import threading
+from collections.abc import Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import dask.system
+import dask.threaded
+import psutil
+from dask.task_spec import Task
+
+from scaleclust.core.events import Event
+from scaleclust.runtime.batch import Batch
+from scaleclust.runtime.refs import Context
+from scaleclust.runtime.stage import Stage
+from scaleclust.storage.location import Location
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+class ThreadScheduler:
+    is_remote = False
+    n_workers = 1
+    batches_per_thread = 16
+
+    def __init__(self, threads: int | None) -> None:
+        self.n_threads = threads or dask.system.CPU_COUNT
+        self.worker_memory = _available_memory()
+        self._pool = ThreadPoolExecutor(self.n_threads, "scaleclust")
+        self._closed = threading.Event()
+
+    def run(self, batches: list[Batch], stage: Stage) -> Iterator[list[list[Any]]]:
+        """Yield each batch's outputs in order. One graph at a time bounds what waits here."""
+
+        def meter(rows: int, edges: int) -> None:
+            if self._closed.is_set():
+                raise CancelledError
+            stage.count(rows, edges)
+
+        width = self.batches_per_thread * self.n_threads
+        for first in range(0, len(batches), width):
+            keys = [(stage.name, i) for i in range(first, min(first + width, len(batches)))]
+            graph = {key: Task(key, partial(_run, batches[key[1]], meter)) for key in keys}
+            try:
+                yield from dask.threaded.get(graph, keys, pool=self._pool)
+            except (Exception, KeyboardInterrupt):
+                # No task may go on writing while the caller clears up after the error.
+                self.close()
+                raise
+
+    def sees(self, _folder: Location) -> bool:
+        return True
+
+    def relay(self, _event: Event) -> None:
+        pass
+
+    def close(self) -> None:
+        self._closed.set()
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _run(batch: Batch, meter: Any) -> list[list[Any]]:
+    return batch.run(Context(), meter)
+
+
+def _available_memory() -> int:
+    limits = [psutil.virtual_memory().available]
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
