@@ -1,0 +1,1 @@
+"""Weighted, undirected graphs in blocks of rows, for any engine."""

@@ -1,0 +1,1 @@
+"""The distributed k-nearest-neighbour graph."""

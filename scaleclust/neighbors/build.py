@@ -1,0 +1,188 @@
+"""Building the graph: collapse duplicates, shard by place, audit a sample, search."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from scaleclust.core import events
+from scaleclust.core.arrays import generator
+from scaleclust.core.errors import InputError, ParameterError, ScaleclustWarning
+from scaleclust.neighbors import effort, metrics, regions
+from scaleclust.neighbors.audit import Audit
+from scaleclust.neighbors.duplicates import find_copies
+from scaleclust.neighbors.exact import TREE_COLUMNS
+from scaleclust.neighbors.exchange import Plan, search_shards
+from scaleclust.neighbors.graph import NeighborGraph
+from scaleclust.neighbors.kernels import empty_lists
+from scaleclust.neighbors.parameters import DEFAULT_NEIGHBORS, NeighborParameters
+from scaleclust.neighbors.searches import Search
+from scaleclust.neighbors.shards import Shards, make_shards
+from scaleclust.runtime import Blocks, Rows, Runtime, load_rows
+from scaleclust.storage.location import Location
+from scaleclust.storage.results import StoredResult
+
+EXACT_NODES = 2**14
+"""Up to here, comparing all pairs takes less time than importing pynndescent."""
+_AUDITED = (400, 1000)
+_NODES_PER_AUDITED = 200
+_COMPILE_NOTE = "pynndescent compiles when first used, which can take a minute"
+
+
+def knn_graph(
+    X: Any,
+    n_neighbors: int = DEFAULT_NEIGHBORS,
+    metric: str = "euclidean",
+    random_state: int | None = None,
+    *,
+    recall: float = NeighborParameters.recall,
+) -> NeighborGraph:
+    """Find each row's nearest neighbours, on threads or on the current Dask client.
+
+    Parameters
+    ----------
+    X
+        A Zarr path, URL or array, a Dask or NumPy array, a data frame or a sparse matrix.
+    n_neighbors
+        Neighbours of each row, itself left out.
+    metric
+        The distance between rows.
+    random_state
+        The seed. None means 0.
+    recall
+        The least share of true neighbours to find. 1 makes the search exact.
+    """
+    parameters = NeighborParameters.from_dict(
+        {
+            "n_neighbors": n_neighbors,
+            "metric": metric,
+            "random_state": random_state,
+            "recall": recall,
+        }
+    )
+    with Runtime.start("graph") as runtime:
+        rows = load_rows(runtime, X)
+        if rows.n_rows <= (parameters.n_neighbors or DEFAULT_NEIGHBORS):
+            raise ParameterError(
+                f"n_neighbors is {n_neighbors}, but each of the {rows.n_rows} rows has only "
+                f"{rows.n_rows - 1} others. Ask for fewer."
+            )
+        runtime.identify(rows.fingerprint, parameters.as_dict())
+        return build_graph(runtime, rows, parameters).settled(runtime)
+
+
+def graph_for(
+    runtime: Runtime, rows: Rows, parameters: NeighborParameters, given: Any = None
+) -> NeighborGraph:
+    """Return the graph that an engine was given, checked against its input, or else a new one."""
+    if given is None:
+        return build_graph(runtime, rows, parameters)
+    if isinstance(given, str | os.PathLike):
+        given = NeighborGraph.load(StoredResult.open(Location.parse(given)))
+    if not isinstance(given, NeighborGraph):
+        raise InputError(
+            f"graph is a {type(given).__name__}. Give one from knn_graph, or its path."
+        )
+    if given.fingerprint != rows.fingerprint:
+        raise InputError(
+            f"The graph was built from other data ({len(given.node_of_row):,} rows; these are "
+            f"{rows.n_rows:,}, or differ in value or order). Build it again."
+        )
+    if parameters.metric not in (None, given.metric):
+        raise ParameterError(f"metric is {parameters.metric}, but the graph's is {given.metric}.")
+    return given.narrowed(parameters.n_neighbors or given.n_neighbors)
+
+
+def build_graph(runtime: Runtime, rows: Rows, parameters: NeighborParameters) -> NeighborGraph:
+    """Build the graph of the distinct rows. Lists shrink to fit if there are few."""
+    metric, seed = parameters.metric or "euclidean", parameters.seed
+    n_neighbors = parameters.n_neighbors or DEFAULT_NEIGHBORS
+    metrics.require_support(metric, is_sparse=rows.is_sparse)
+    with runtime.stage("duplicates", rows.n_rows):
+        first_copy, largest_value = find_copies(runtime, rows, metric)
+        is_first = first_copy == np.arange(rows.n_rows, dtype=np.int32)
+    n_nodes = int(is_first.sum())
+    width = min(n_neighbors, n_nodes - 1)
+    dense_euclidean = metrics.is_euclidean(metric) and not rows.is_sparse
+    few_columns = dense_euclidean and rows.n_columns <= TREE_COLUMNS
+    exact = parameters.recall == 1 or n_nodes <= EXACT_NODES or few_columns
+    largest = regions.largest_shard(rows.values_per_row, width)
+    n_shards = regions.count_shards(n_nodes, largest, visits_are_cheap=exact or dense_euclidean)
+
+    with runtime.stage("regions"):
+        rng = generator(seed, "regions")
+        size = max(regions.sample_size(n_shards, rows.values_per_row), _AUDITED[1])
+        numbers = np.flatnonzero(is_first)[rng.choice(n_nodes, min(size, n_nodes), replace=False)]
+        sample = rows.take(runtime, np.sort(numbers))[np.argsort(np.argsort(numbers))]
+        space = metrics.Space.fit(metric, sample, largest_value)
+        sample = space.prepare(sample)
+        layout = regions.Regions.fit(sample, n_shards, rng)
+    shards = make_shards(runtime, rows, is_first, space, layout, seed)
+    node_of_row = np.empty(rows.n_rows, np.int32)
+    node_of_row[shards.row_of_node] = np.arange(n_nodes, dtype=np.int32)
+    node_of_row = node_of_row[first_copy]
+    del first_copy, is_first
+
+    # Only for dense Euclidean rows does a gap over 1 prove that a shard holds no neighbour.
+    whole = Search(
+        metric=space.search_metric,
+        n_neighbors=width,
+        visit_gap=1.001 if dense_euclidean else np.inf,
+    )
+    plan = Plan(whole, space, largest, 0.5 if few_columns else len(shards.cells) - 1, seed)
+    if width == 0:
+        lists, recall = Blocks([empty_lists(1, 0)]), 1.0
+    elif exact:
+        lists, recall = search_shards(runtime, shards, plan, np.empty(0, np.int32))[0], 1.0
+    else:
+        audited = node_of_row[numbers[: np.clip(n_nodes // _NODES_PER_AUDITED, *_AUDITED)]]
+        order = np.argsort(audited)
+        audit = Audit.run(runtime, shards, audited[order], sample[order], whole.metric, width)
+        if dense_euclidean:
+            searches = effort.seeded_searches(shards, audit, parameters.recall)
+        else:
+            searches = effort.descent_searches(shards, audit, parameters.recall, whole.metric)
+        lists, recall, plan = _search_until(
+            parameters.recall, runtime, shards, audit, plan, searches
+        )
+    counts = {"rows": rows.n_rows, "distinct_rows": n_nodes, "shards": len(shards.cells)}
+    return NeighborGraph(
+        lists=lists,
+        bounds=shards.bounds,
+        node_of_row=node_of_row,
+        n_neighbors=n_neighbors,
+        space=space,
+        fingerprint=rows.fingerprint,
+        parameters={"recall": parameters.recall, "random_state": seed},
+        diagnostics={"recall": recall} | plan.search.diagnostics() | counts,
+        timings=dict(runtime.timings),
+        in_memory=rows.in_memory,
+    )
+
+
+def _search_until(
+    floor: float,
+    runtime: Runtime,
+    shards: Shards,
+    audit: Audit,
+    plan: Plan,
+    searches: Iterable[tuple[Search, float]],
+) -> tuple[Blocks, float, Plan]:
+    """Try ever wider searches until the audited nodes' recall meets the floor."""
+    events.emit(events.Event(runtime.engine, "descend", note=_COMPILE_NOTE))
+    for search, visits_per_row in searches:
+        plan = plan._replace(search=search, visits_per_row=visits_per_row)
+        lists, distances = search_shards(runtime, shards, plan, audit.nodes)
+        if (recall := audit.recall(distances)) >= floor:
+            break
+    else:
+        warnings.warn(
+            f"The neighbour search reached a recall of {recall:.3f}, under the floor of {floor}, "
+            "at its limit of effort: these rows have little structure for their number of columns. "
+            "Reduce the columns, or set recall=1 for an exact search in quadratic time.",
+            ScaleclustWarning,
+            stacklevel=2,
+        )
+    return lists, recall, plan

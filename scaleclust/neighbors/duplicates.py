@@ -1,0 +1,43 @@
+"""Finding identical rows, which the graph holds as one node."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array, Matrix, spans
+from scaleclust.core.events import advance
+from scaleclust.neighbors import metrics, row_kernels
+from scaleclust.runtime import Rows, Runtime
+
+
+class Copies(NamedTuple):
+    first: Array
+    """For each row, the first row equal to it."""
+    largest_value: float
+
+
+def find_copies(runtime: Runtime, rows: Rows, metric: str) -> Copies:
+    """Hash every row, and refuse those on which the metric is undefined."""
+    hashes = np.empty((rows.n_rows, 2), np.uint64)
+    undefined = np.empty(rows.n_rows, bool)
+    largest = 0.0
+    results = runtime.stream(_hash_rows, rows.blocks, metric)
+    for result, span in zip(results, spans(rows.bounds), strict=True):
+        hashes[span], undefined[span], block_largest = result
+        largest = max(largest, block_largest)
+    if undefined.any():
+        raise metrics.undefined_rows_error(metric, undefined.sum(), np.flatnonzero(undefined)[:5])
+    table = np.full(2 ** int(1.5 * rows.n_rows).bit_length(), -1, np.int32)
+    return Copies(row_kernels.first_copies(hashes, table), largest)
+
+
+def _hash_rows(block: Matrix, metric: str) -> tuple[Array, Array, float]:
+    rows, undefined = metrics.normalised(metric, block)
+    if isinstance(rows, np.ndarray):
+        values = rows + 0.0  # so that -0.0 hashes as 0.0
+        hashes = row_kernels.hash_dense(values.view(np.uint32))
+    else:
+        values = rows.data
+        hashes = row_kernels.hash_sparse(rows.indptr, rows.indices, values[:, None].view(np.uint32))
+    advance(rows=len(hashes))
+    return hashes, undefined, float(max(values.max(initial=0), -values.min(initial=0)))

@@ -1,0 +1,149 @@
+"""Sharding by place: k-means regions of a sample, grouped into shards of similar size."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from scaleclust.core.arrays import Array, Matrix, even_bounds, spans
+from scaleclust.kernels import kmeans
+from scaleclust.runtime.space import TASK_BYTES
+
+_LARGEST_SHARD = 2**17
+_UNSHARDED_ROWS = 4096
+_LIST_BYTES_PER_NEIGHBOR = 40
+_REGIONS_PER_SHARD = 16
+_SAMPLE_PER_REGION = 48
+_SAMPLE_BYTES = 150e6
+_SKETCH_COLUMNS = 48
+_SKETCH_FEATURES = 2**16
+_ROUNDING = 4e-6
+
+
+def largest_shard(values_per_row: float, width: int) -> int:
+    """Return how many rows a task can search together with as many visitors."""
+    bytes_per_row = 8 * values_per_row + _LIST_BYTES_PER_NEIGHBOR * width
+    return int(min(max(TASK_BYTES / 2 / bytes_per_row, 4 * width), _LARGEST_SHARD))
+
+
+def count_shards(n_nodes: int, largest: int, *, visits_are_cheap: bool) -> int:
+    needed = math.ceil(n_nodes / largest)
+    if n_nodes < _UNSHARDED_ROWS or not visits_are_cheap:
+        return needed
+    # More shards than memory needs give threads work to share. An even number shares best.
+    return 2 * math.ceil(max(needed, 4, round(n_nodes ** (1 / 3) / 10)) / 2)
+
+
+def sample_size(n_shards: int, values_per_row: float) -> int:
+    return int(
+        min(_SAMPLE_PER_REGION * _count_regions(n_shards), _SAMPLE_BYTES / 8 / values_per_row)
+    )
+
+
+def _count_regions(n_shards: int) -> int:
+    return min(_REGIONS_PER_SHARD * n_shards, max(1024, 2 * n_shards)) if n_shards > 1 else 1
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """Gives rows dense coordinates, in which shards and cells are laid out."""
+
+    columns: Array | None = None
+    projection: Array | None = None
+    centre: Array | None = None
+
+    @classmethod
+    def fit(cls, sample: Any, rng: np.random.Generator) -> "Sketch":
+        if not sparse.issparse(sample):
+            return cls()
+        used, counts = np.unique(sample.indices, return_counts=True)
+        columns = np.sort(used[np.argsort(-counts, kind="stable")[:_SKETCH_FEATURES]])
+        common = sample[:, columns]
+        projection = rng.standard_normal((len(columns), _SKETCH_COLUMNS), np.float32)
+        for _ in range(2):
+            projection = np.linalg.qr(common.T @ (common @ projection))[0]
+        return cls(columns, projection, (common @ projection).mean(axis=0))
+
+    def __call__(self, rows: Any) -> Array:
+        if self.projection is None:
+            return rows
+        return rows[:, self.columns] @ self.projection - self.centre
+
+
+@dataclass(frozen=True)
+class Regions:
+    """A row's home is the shard that holds its nearest region."""
+
+    sketch: Sketch
+    centres: Array
+    shard_of_region: Array
+    """Rising, so each shard's regions are consecutive."""
+
+    @classmethod
+    def fit(cls, sample: Matrix, n_shards: int, rng: np.random.Generator) -> "Regions":
+        sketch = Sketch.fit(sample, rng)
+        points = sketch(sample)
+        centres = kmeans.balanced_centres(
+            points, min(_count_regions(n_shards), len(points)), 5, rng
+        )
+        sizes = np.bincount(kmeans.nearest_centres(points, centres), minlength=len(centres))
+        shards = _bisect(centres, sizes, np.flatnonzero(sizes), n_shards)
+        shard_of_region = np.repeat(np.arange(len(shards)), [len(shard) for shard in shards])
+        return cls(sketch, centres[np.concatenate(shards)], shard_of_region)
+
+    @property
+    def n_shards(self) -> int:
+        return int(self.shard_of_region[-1]) + 1
+
+    def only(self, shards: Array) -> "Regions":
+        kept = np.isin(self.shard_of_region, shards)
+        renumbered = np.searchsorted(shards, self.shard_of_region[kept])
+        return replace(self, centres=self.centres[kept], shard_of_region=renumbered)
+
+    def homes(self, rows: Matrix) -> Array:
+        return self.shard_of_region[kmeans.nearest_centres(self.sketch(rows), self.centres)]
+
+    def tiles(self, n_rows: int) -> list[slice]:
+        return spans(even_bounds(n_rows, max(2**18 // len(self.centres), 256)))
+
+    def gaps(self, rows: Matrix, radii: Array | None) -> Array:
+        """Return how far each row is from each shard, in units of its radius: (shards, rows).
+
+        The gap to a region is the distance to the plane halfway between it and the row's own.
+        No row of that region can be nearer, so a shard with a gap over 1 holds no row within the
+        radius. Without radii, the unit is the distance to the row's own region.
+        """
+        points = self.sketch(rows)
+        scores = kmeans.centre_scores(points, self.centres)
+        own, least = kmeans.lowest_scores(scores)
+        norms, centre_norms = kmeans.squared_norms(points), kmeans.squared_norms(self.centres)
+        scores -= least + _ROUNDING * (norms + centre_norms[own])
+        scores -= _ROUNDING * centre_norms[:, None]
+        present = np.flatnonzero(np.bincount(own))
+        spacing = [np.linalg.norm(self.centres - self.centres[r], axis=1) for r in present]
+        inverse = 0.5 / np.maximum(np.column_stack(spacing), np.float32(1e-12))
+        scores *= np.take(inverse, np.searchsorted(present, own), axis=1)
+        first_regions = np.searchsorted(self.shard_of_region, np.arange(self.n_shards + 1))
+        gaps = np.stack([scores[regions].min(axis=0) for regions in spans(first_regions)])
+        if radii is None:
+            radii = np.sqrt(np.maximum(least + norms, 0))
+        return np.maximum(gaps, 0) / np.maximum(radii, np.float32(1e-12))
+
+
+def _bisect(centres: Array, sizes: Array, regions: Array, n_shards: int) -> list[Array]:
+    """Cut the regions in two across their main axis, in proportion, until there are enough."""
+    n_shards = min(n_shards, len(regions))
+    if n_shards == 1:
+        return [regions]
+    offsets = centres[regions] - np.average(centres[regions], axis=0, weights=sizes[regions])
+    position = offsets @ offsets[kmeans.squared_norms(offsets).argmax()]
+    for _ in range(8):
+        position = offsets @ (position / (np.linalg.norm(position) or 1) @ offsets)
+    ordered = regions[np.argsort(position, kind="stable")]
+    n_left, below = n_shards // 2, np.cumsum(sizes[ordered])
+    cut = int(abs(below - below[-1] * n_left / n_shards).argmin()) + 1
+    cut = min(max(cut, n_left), len(regions) - (n_shards - n_left))
+    left = _bisect(centres, sizes, ordered[:cut], n_left)
+    return left + _bisect(centres, sizes, ordered[cut:], n_shards - n_left)
