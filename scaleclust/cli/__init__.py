@@ -1,0 +1,57 @@
+"""The `scaleclust` command. Each subcommand is imported only when it runs."""
+
+import signal
+import sys
+import warnings
+from typing import Any
+
+from cyclopts import App, CycloptsError, Parameter
+
+from scaleclust.core.errors import ScaleclustError, ScaleclustWarning
+from scaleclust.core.version import __version__
+from scaleclust.engines import ENGINES
+
+_USAGE_ERROR = 2
+_INTERRUPTED = 130
+
+app = App(
+    name="scaleclust",
+    help="Cluster data in Zarr, on threads or on a Dask cluster.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_none",
+)
+_fit = App(name="fit", help="Cluster INPUT with an engine, and write the result to OUTPUT.")
+app.command(_fit)
+for _name, _entry in ENGINES.items():
+    _fit.command(f"scaleclust.cli.fit:{_entry.package}", name=_name, help=_entry.summary)
+for _name, _module, _help in (
+    ("demo", "demo", "Cluster scikit-learn's handwritten digits, and show the result."),
+    ("run", "commands", "Run the job in a YAML file."),
+    ("graph", "commands", "Build the neighbour graph once, for several engines."),
+    ("cut", "commands", "Take another level of a stored tree, with no neighbour search."),
+    ("predict", "commands", "Label new rows with a stored result."),
+    ("show", "show", "Show a result's clusters, diagnostics and stage timings."),
+):
+    app.command(f"scaleclust.cli.{_module}:{_name}", name=_name, help=_help)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # Unwinding, rather than dying, removes staged and scratch data.
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", ScaleclustWarning)
+            warnings.showwarning = _show_warning  # ty: ignore[invalid-assignment]
+            app(arguments, exit_on_error=False, print_error=False)
+    except (CycloptsError, ScaleclustError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(getattr(error, "exit_status", _USAGE_ERROR))
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _show_warning(message: Warning | str, *_where: Any) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,112 @@
+"""The commands that compute, other than `fit`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from scaleclust.cli.show import show
+from scaleclust.cli.where import HERE, PLAIN_FILES, FileOptions, WhereOptions, features_path
+from scaleclust.jobs import run as jobs
+from scaleclust.jobs.job import read_job
+from scaleclust.neighbors.parameters import NeighborParameters
+
+_DEFAULT_SEARCH = NeighborParameters()
+
+
+def run(job_file: Path, /, *, overwrite: bool = False, where: WhereOptions = HERE) -> None:
+    """Run the job in a YAML file.
+
+    Parameters
+    ----------
+    job_file
+        The job: engine, input, output and parameters.
+    overwrite
+        Replace an existing result, whatever the file says.
+    """
+    job = read_job(job_file)
+    with where.running():
+        jobs.run_job(replace(job, overwrite=True) if overwrite else job)
+    show(job.output)
+
+
+def graph(
+    input: str,
+    output: str,
+    /,
+    *,
+    parameters: Annotated[NeighborParameters, Parameter(name="*")] = _DEFAULT_SEARCH,
+    files: FileOptions = PLAIN_FILES,
+    where: WhereOptions = HERE,
+) -> None:
+    """Build the neighbour graph once, for `fit --graph`.
+
+    Parameters
+    ----------
+    input
+        A Zarr path or s3:// URL.
+    output
+        Where to write the graph.
+    """
+    with where.running():
+        jobs.run_graph(input, output, parameters, files)
+    show(output)
+
+
+def cut(
+    result: str,
+    output: str,
+    /,
+    *,
+    n_clusters: int | None = None,
+    overwrite: bool = False,
+    where: WhereOptions = HERE,
+    **changes: str,
+) -> None:
+    """Take another level of a stored tree, with no neighbour search.
+
+    Parameters
+    ----------
+    result
+        A result that holds a tree.
+    output
+        Where to write the new result.
+    n_clusters
+        How many clusters to make. By default the engine chooses.
+    overwrite
+        Replace an existing result, once the new one is whole.
+    changes
+        Any other argument of the engine's `cut`, such as --resolution 2.
+    """
+    with where.running():
+        jobs.run_cut(result, output, {"n_clusters": n_clusters} | changes, overwrite=overwrite)
+    show(output)
+
+
+def predict(
+    result: str,
+    input: str,
+    output: str,
+    /,
+    *,
+    graph: str | None = None,
+    files: FileOptions = PLAIN_FILES,
+    where: WhereOptions = HERE,
+) -> None:
+    """Label new rows with a stored result.
+
+    Parameters
+    ----------
+    result
+        The result of a fit.
+    input
+        The new rows: a Zarr path or s3:// URL.
+    output
+        Where to write their labels and confidence.
+    graph
+        The new rows' graph, for an engine that takes one.
+    """
+    with where.running():
+        jobs.run_predict(result, features_path(input), output, files, graph)
+    show(output)

@@ -1,0 +1,59 @@
+"""`scaleclust fit ENGINE`: one subcommand per engine, with the estimator's fields as flags."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from scaleclust.cli.show import show
+from scaleclust.cli.where import HERE, PLAIN_FILES, FileOptions, WhereOptions, features_path
+from scaleclust.engines import ENGINES
+from scaleclust.jobs.job import Extras, Job
+from scaleclust.jobs.run import run_job
+
+_NO_EXTRAS = Extras()
+
+
+def __getattr__(package: str) -> Callable[..., None]:
+    for name, entry in ENGINES.items():
+        if entry.package == package:
+            return _command(name, entry.estimator())
+    raise AttributeError(package)
+
+
+def _command(engine: str, estimator: type) -> Callable[..., None]:
+    def fit(
+        input: str,
+        output: str,
+        /,
+        *,
+        parameters: Any = None,
+        files: FileOptions = PLAIN_FILES,
+        extras: Annotated[Extras, Parameter(name="*", group="Files")] = _NO_EXTRAS,
+        where: WhereOptions = HERE,
+    ) -> None:
+        """Cluster the rows of INPUT, and write the result to OUTPUT.
+
+        Parameters
+        ----------
+        input
+            A Zarr path or s3:// URL.
+        output
+            Where to write the result.
+        """
+        job = Job(
+            engine=engine,
+            input=features_path(input),
+            output=output,
+            parameters=parameters.as_dict() if parameters else {},
+            **asdict(files),
+            **asdict(extras),
+        )
+        with where.running():
+            run_job(job)
+        show(output)
+
+    flags = Parameter(name="*", group="Engine parameters", negative=None)
+    fit.__annotations__["parameters"] = Annotated[estimator | None, flags]  # ty: ignore[invalid-type-form]
+    return fit

@@ -1,0 +1,65 @@
+"""The options that say where a command runs."""
+
+from collections.abc import Generator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from scaleclust.core.errors import ParameterError
+from scaleclust.jobs.job import Files
+from scaleclust.runtime.settings import parse_memory, resources
+from scaleclust.telemetry import prometheus
+from scaleclust.telemetry.progress import show_progress
+
+
+@dataclass(frozen=True, kw_only=True)
+class Where:
+    scheduler: str | None = None
+    """The address of a Dask scheduler. By default the job runs on this process's threads."""
+    workers: int | None = None
+    """Start a local cluster of this many worker processes, on loopback only."""
+    threads: int | None = None
+    """How many threads to use without a cluster. By default, one for each core."""
+    memory_limit: str | None = None
+    """The memory of each worker, or of this process if there are none, such as 2GB."""
+    scratch: str | None = None
+    """A folder or s3:// prefix, shared by the workers, for what does not fit in memory."""
+    metrics_port: int | None = None
+    """Serve Prometheus metrics on this port while the job runs."""
+    metrics_host: str = "127.0.0.1"
+    """The address on which to serve metrics."""
+    quiet: bool = False
+    """Show no progress."""
+
+    @contextmanager
+    def running(self) -> Generator[None]:
+        if self.workers is not None and (self.scheduler or self.workers < 1):
+            raise ParameterError("Give either --scheduler, or --workers with 1 or more.")
+        limit = parse_memory(self.memory_limit) if self.memory_limit else None
+        with ExitStack() as stack:
+            enter = stack.enter_context
+            enter(resources(scratch=self.scratch, memory_limit=limit, threads=self.threads))
+            if self.metrics_port is not None:
+                enter(prometheus.serving(self.metrics_port, self.metrics_host))
+            if self.scheduler or self.workers:
+                from scaleclust.runtime import connect
+
+                if self.scheduler:
+                    enter(connect.remote_cluster(self.scheduler))
+                elif self.workers:
+                    enter(connect.local_cluster(self.workers, limit))
+            if not self.quiet:
+                enter(show_progress())
+            yield
+
+
+WhereOptions = Annotated[Where, Parameter(name="*", group="Where to run")]
+FileOptions = Annotated[Files, Parameter(name="*", group="Files")]
+HERE, PLAIN_FILES = Where(), Files()
+
+
+def features_path(argument: str) -> str | None:
+    """Read the INPUT argument, where the word none stands for no features."""
+    return None if argument == "none" else argument
