@@ -1,0 +1,1 @@
+"""Each module has `COMPARISONS`, a list to time side by side, or `report()`, or both."""
