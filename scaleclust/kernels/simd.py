@@ -1,4 +1,4 @@
-"""Vector comparisons, which numba cannot be led to emit from a plain loop."""
+"""Instructions that numba cannot be led to emit from a plain loop."""
 
 from typing import Any
 
@@ -34,5 +34,20 @@ def _lowest_bit(_typing: Any, mask: Any) -> Any:
     return types.int64(types.int64), generate
 
 
+def _prefetch(_typing: Any, values: Any, index: Any) -> Any:
+    """Start to load the value at a flat index of a C-ordered array. Any index is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        address = builder.bitcast(builder.gep(array.data, [arguments[1]]), pointer)
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [address, word(0), word(3), word(1)])
+
+    return types.void(values, types.int64), generate
+
+
 lanes_below: Any = intrinsic(_lanes_below)
 lowest_bit: Any = intrinsic(_lowest_bit)
+prefetch: Any = intrinsic(_prefetch)
