@@ -49,6 +49,11 @@ class Engine(Parameters, ClusterMixin, BaseEstimator):
         """Return the labels and confidence of new rows, as arrays or `BlockArray`s."""
         raise NotImplementedError
 
+    def _prediction(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
+        """Return what is stored for new rows. An engine with more to report overrides this."""
+        labels, confidence = self._predict(runtime, rows, **inputs)
+        return Clustering(labels=labels, confidence=confidence)
+
     def _load_rows(self, runtime: Runtime, X: Any) -> Rows | None:
         """An engine that can do without features returns None for them."""
         if X is None:
@@ -152,8 +157,7 @@ class Engine(Parameters, ClusterMixin, BaseEstimator):
         """Write the labels and confidence of new rows as a Zarr group."""
         with Runtime.start(self.engine_name) as runtime:
             rows = self._new_rows(runtime, X)
-            labels, confidence = self._predict(runtime, rows, **inputs)
-            prediction = Clustering(labels=labels, confidence=confidence).finished(runtime)
+            prediction = self._prediction(runtime, rows, **inputs).finished(runtime)
         origin = replace(
             self._origin, fingerprint=rows.fingerprint if rows else None, timings=runtime.timings
         )

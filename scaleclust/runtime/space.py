@@ -53,6 +53,7 @@ class Space:
         return self._ledger.held + nbytes <= self.budget
 
     def hold(self, nbytes: float) -> Lease:
+        nbytes = min(nbytes, self.budget)
         self._ledger.add(nbytes)
         return Lease(partial(self._ledger.add, -nbytes), on_scratch=False)
 
