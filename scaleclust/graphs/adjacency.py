@@ -1,20 +1,23 @@
 """A symmetric sparse matrix in blocks of rows, built from edges on the workers."""
 
+import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, group_by, spans, stack
+from scaleclust.core.arrays import Array, group_by, nbytes_of, spans, stack
 from scaleclust.core.events import advance
 from scaleclust.graphs import kernels
 from scaleclust.graphs.kernels import Csr, Edges
 from scaleclust.runtime import Blocks, Gather, Keep, Runtime
+from scaleclust.runtime.refs import Reused
 
 _EDGE_BYTES, _ENTRY_BYTES = 12, 8
 # Most edges of a graph in cell order stay within their block.
 _CROSSING_SHARE = 0.3
+_SENT_WITH_TASKS_BYTES = 4e6
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,42 @@ class Adjacency:
         return stack(runtime.map(_multiply, self.blocks, self.local(values)))
 
 
+@dataclass(frozen=True)
+class GlobalAdjacency:
+    """For a graph with no locality, whose halos would be nearly as large as its edges.
+
+    Columns are nodes of the whole graph, so a task needs every node's values: keep those small.
+    """
+
+    blocks: Blocks
+    bounds: Array
+    n_entries: int
+    weight_range: tuple[float, float]
+    """The least and the greatest weight."""
+
+    @property
+    def n_nodes(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def spans(self) -> Blocks:
+        """Give each block the slice of its own nodes."""
+        return Blocks(spans(self.bounds))
+
+    def own(self, values: Array) -> Blocks:
+        """Give each block the values of its own nodes."""
+        return Blocks.split(values, self.bounds)
+
+    def everywhere(self, runtime: Runtime, values: Any) -> Blocks:
+        """Give each block all of `values`, which go to a cluster once and not with each task."""
+        nbytes = nbytes_of(values) * runtime.scheduler.n_workers
+        if not runtime.scheduler.is_remote or nbytes < _SENT_WITH_TASKS_BYTES:
+            return Blocks([values] * len(self.blocks))
+        kept = runtime.keep(_same, Blocks([values]), nbytes=nbytes)
+        shared = Reused(uuid.uuid4().hex, 0, kept.refs[0])
+        return Blocks([shared] * len(self.blocks), None, kept.leases)
+
+
 def with_halos(values: Array, bounds: Array, halos: list[Array]) -> Blocks:
     """Give each block the values of its own nodes, followed by those of its halo."""
     return Blocks.on_driver(_with_halo, values, Blocks(spans(bounds)), Blocks(halos))
@@ -66,10 +105,19 @@ def symmetrise(
     `aligned` promises that block i of `edges` leaves only the nodes of block i. Then only the
     edges between blocks travel.
     """
-    nbytes = n_edges * _EDGE_BYTES * (_CROSSING_SHARE if aligned else 2)
-    pieces = runtime.shuffle(_send, edges, bounds, aligned, n_parts=len(bounds) - 1, nbytes=nbytes)
-    parts = pieces.apply(_prepend, edges) if aligned else pieces
-    return assemble(runtime, parts, bounds, 2 * n_edges, mirror=True, add=repeats == "add")
+    if aligned:
+        nbytes = n_edges * _EDGE_BYTES * _CROSSING_SHARE
+        pieces = runtime.shuffle(_send_out, edges, bounds, n_parts=len(bounds) - 1, nbytes=nbytes)
+        parts = pieces.apply(_prepend, edges)
+    else:
+        parts = both_ways(runtime, edges, bounds, n_edges)
+    return assemble(runtime, parts, bounds, 2 * n_edges, mirror=aligned, add=repeats == "add")
+
+
+def both_ways(runtime: Runtime, edges: Blocks, bounds: Array, n_edges: int) -> Blocks:
+    """Send each direction of each edge to the block that it leaves."""
+    nbytes = 2 * n_edges * _EDGE_BYTES
+    return runtime.shuffle(_send_both, edges, bounds, n_parts=len(bounds) - 1, nbytes=nbytes)
 
 
 def assemble(
@@ -85,6 +133,24 @@ def assemble(
     return Adjacency(blocks, bounds, list(halos), np.array(entries), stack(degrees))
 
 
+def assemble_global(
+    runtime: Runtime, parts: Blocks, bounds: Array, n_entries: int
+) -> GlobalAdjacency:
+    """Build each block from the `Edges` that leave its nodes. Of repeats, the largest counts."""
+    blocks, summaries = runtime.run(
+        _build_global_block,
+        *(parts, Blocks(spans(bounds))),
+        into=(Keep(n_entries * _ENTRY_BYTES), Gather()),
+    )
+    sizes, least, greatest = zip(*summaries, strict=True)
+    weight_range = (min(least), max(greatest)) if any(sizes) else (1.0, 1.0)
+    return GlobalAdjacency(blocks, bounds, sum(sizes), weight_range)
+
+
+def _same(values: Any) -> Any:
+    return values
+
+
 def _with_halo(values: Array, own: slice, halo: Array) -> Array:
     return (
         np.concatenate([values[own], np.take(values, halo, axis=0)]) if len(halo) else values[own]
@@ -96,17 +162,22 @@ def _multiply(block: Csr, values: Array) -> Array:
     return kernels.multiply(block, values)
 
 
-def _send(edges: Edges, bounds: Array, aligned: bool) -> list[Edges | None]:
-    """Send each edge to the block of each of its ends."""
-    if aligned and len(edges.sources):
-        home = np.searchsorted(bounds, edges.sources[0], "right")
-        (chosen,) = np.nonzero((edges.targets < bounds[home - 1]) | (edges.targets >= bounds[home]))
-        receivers = np.searchsorted(bounds, edges.targets[chosen], "right") - 1
-    else:
-        left, right = (np.searchsorted(bounds, ends, "right") - 1 for ends in edges[:2])
-        (crossing,) = np.nonzero(left != right)
-        chosen = np.append(np.arange(len(left)), crossing)
-        receivers = np.append(left, right[crossing])
+def _send_both(edges: Edges, bounds: Array) -> list[Edges | None]:
+    routed, cuts = kernels.route(edges, bounds)
+    advance(edges=len(edges.sources))
+    return [
+        Edges(*(p[span] for p in routed)) if span.stop > span.start else None
+        for span in spans(cuts)
+    ]
+
+
+def _send_out(edges: Edges, bounds: Array) -> list[Edges | None]:
+    """Send each edge that leaves its block to the block that it enters."""
+    if not len(edges.sources):
+        return [None] * (len(bounds) - 1)
+    home = np.searchsorted(bounds, edges.sources[0], "right")
+    (chosen,) = np.nonzero((edges.targets < bounds[home - 1]) | (edges.targets >= bounds[home]))
+    receivers = np.searchsorted(bounds, edges.targets[chosen], "right") - 1
     groups = (chosen[group] for group in group_by(receivers, len(bounds) - 1))
     return [Edges(*(part[group] for part in edges)) if len(group) else None for group in groups]
 
@@ -115,17 +186,30 @@ def _prepend(pieces: Iterable[Edges], own: Edges) -> list[Edges]:
     return [own, *pieces]
 
 
+def _merged_rows(parts: Iterable[Edges], nodes: slice, mirror: bool, add: bool) -> Csr:
+    none = Edges(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
+    edges = Edges(*map(stack, zip(*(list(parts) or [none]), strict=True)))
+    block = kernels.rows_of_edges(edges, nodes.start, nodes.stop - nodes.start, mirror)
+    size = kernels.merge_repeats(block, add)
+    advance(rows=nodes.stop - nodes.start, edges=size)
+    if size == len(block.columns):
+        return block
+    return Csr(block.indptr, block.columns[:size].copy(), block.weights[:size].copy())
+
+
 def _build_block(
     parts: Iterable[Edges], nodes: slice, n_all_nodes: int, mirror: bool, add: bool
 ) -> tuple[Csr, tuple[Array, int, Array]]:
-    none = Edges(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
-    edges = Edges(*map(stack, zip(*(list(parts) or [none]), strict=True)))
-    n_nodes = nodes.stop - nodes.start
-    block = kernels.rows_of_edges(edges, nodes.start, n_nodes, mirror)
+    block = _merged_rows(parts, nodes, mirror, add)
     outside = np.count_nonzero((block.columns < nodes.start) | (block.columns >= nodes.stop))
     table = np.full(2 ** int(1.5 * min(outside, n_all_nodes) + 1).bit_length(), -1, np.int32)
-    halo = kernels.localise(block.columns, nodes.start, n_nodes, table).copy()
-    size = kernels.merge_repeats(block, n_nodes + len(halo), add)
-    block = Csr(block.indptr, block.columns[:size].copy(), block.weights[:size].copy())
-    advance(rows=n_nodes, edges=size)
-    return block, (halo, size, kernels.row_sums(block))
+    halo = kernels.localise(block.columns, nodes.start, nodes.stop - nodes.start, table).copy()
+    return block, (halo, len(block.columns), kernels.row_sums(block))
+
+
+def _build_global_block(
+    parts: Iterable[Edges], nodes: slice
+) -> tuple[Csr, tuple[int, float, float]]:
+    block = _merged_rows(parts, nodes, mirror=False, add=False)
+    least, greatest = block.weights.min(initial=np.inf), block.weights.max(initial=-np.inf)
+    return block, (len(block.columns), float(least), float(greatest))

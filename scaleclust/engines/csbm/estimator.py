@@ -1,0 +1,124 @@
+"""The contextual block model's parameters and results."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+from pydantic import Field
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.errors import InputError
+from scaleclust.engines.base import label_blocks
+from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.csbm.choices import FeatureKind, Init, Method
+from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.runtime import Rows, Runtime
+
+
+class SignalToNoise(NamedTuple):
+    graph: float
+    features: float
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ContextualSBM(GraphEngine):
+    """Cluster a graph and its node features together, by iterative refinement.
+
+    After Braun, Tyagi and Biernacki, "An iterative clustering algorithm for the Contextual
+    Stochastic Block Model with optimality guarantees" (ICML 2022).
+    """
+
+    engine_name: ClassVar[str] = "csbm"
+
+    method: Method = "soft"
+    """The rule that moves nodes: soft and degree-corrected, or one of the three published ones."""
+    init: Init = "auto"
+    """Where the rounds start. By default several starts compete."""
+    features: FeatureKind = "auto"
+    """Text is reduced to 64 topics by tf-idf and SVD. By default, wide and mostly zero is text."""
+    max_iter: Annotated[int, Field(ge=0)] = 40
+    """The most rounds from one start."""
+    tol: Annotated[float, Field(ge=0)] = 1e-3
+    """Stop once a round would move no more than this share of the nodes."""
+    max_clusters: Annotated[int, Field(ge=2)] = 24
+    """The most clusters to try when their number is not given."""
+
+    def fit(self, X: Any, y: Any = None, *, graph: Any = None, init_labels: Any = None) -> Self:
+        """Cluster the nodes.
+
+        Parameters
+        ----------
+        X
+            One row of features for each node, dense or sparse, or None.
+        y
+            Ignored.
+        graph
+            A sparse matrix, an edge list, a Zarr path to either, or a kNN graph. By default, the
+            kNN graph of `X`.
+        init_labels
+            Labels to start from, with -1 for unknown: an array, a fitted estimator or a path.
+        """
+        return self._fit(X, graph=graph, init_labels=init_labels)
+
+    def predict(self, X: Any, *, graph: Any = None) -> Any:
+        """Return the labels of a new graph's nodes, or of rows with no graph."""
+        return self._apply(X, lambda runtime, rows: self._predict(runtime, rows, graph=graph)[0])
+
+    @property
+    def connectivity_(self) -> Array:
+        """(K, K): the mean weight between two clusters' nodes; with no weights, a probability."""
+        return self._clustering.arrays["connectivity"]
+
+    @property
+    def means_(self) -> Array:
+        """(K, features): each cluster's mean. For text, its mean unit vector of topics."""
+        return self._clustering.arrays["means"]
+
+    @property
+    def snr_(self) -> SignalToNoise:
+        """The graph's and the features' ratio, for the two clusters hardest to tell apart."""
+        diagnostics = self._clustering.diagnostics
+        return SignalToNoise(diagnostics["graph_snr"], diagnostics["feature_snr"])
+
+    @property
+    def error_bound_(self) -> float:
+        """exp(-(SNR1 + SNR2)): the order of the share of misplaced nodes, if the model holds."""
+        return self._clustering.diagnostics["error_bound"]
+
+    @property
+    def objective_(self) -> Array:
+        """The objective at the winning start, and after each of its rounds."""
+        return self._clustering.arrays["objective"]
+
+    @property
+    def n_iter_(self) -> int:
+        return self._clustering.diagnostics["rounds"]
+
+    def _load_rows(self, runtime: Runtime, X: Any) -> Rows | None:
+        return None if X is None else super()._load_rows(runtime, X)
+
+    def _cluster(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
+        from scaleclust.engines.csbm.algorithm import cluster
+
+        return cluster(runtime, rows, self, **inputs)
+
+    def _new_rows(self, runtime: Runtime, X: Any) -> Rows | None:
+        if X is not None and self._origin.n_columns is None:
+            raise InputError("This model was fitted with no features. Give None, and a graph.")
+        return super()._new_rows(runtime, X)
+
+    def _predict(self, runtime: Runtime, rows: Any, **inputs: Any) -> tuple[Any, Any]:
+        from scaleclust.engines.csbm import prediction
+        from scaleclust.engines.csbm.features import FeatureMap
+
+        fitted = self._clustering
+        if (graph := inputs.get("graph")) is not None:
+            options = self.from_dict(self._origin.parameters)
+            return prediction.label_graph(runtime, rows, options, fitted, graph)
+        if rows is None:
+            raise InputError("There is nothing to label. Give X, graph, or both.")
+        if "reference" in fitted.model:
+            return super()._predict(runtime, rows)
+        rule = prediction.stored_model(fitted).rule(fitted.arrays["model_cuts"])
+        with runtime.stage("predict", rows.n_rows):
+            mapping = FeatureMap.restore(fitted.arrays)
+            return label_blocks(runtime, rows, prediction.label_rows, mapping, rule)

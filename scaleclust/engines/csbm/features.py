@@ -1,0 +1,107 @@
+"""The map from input rows to the dense, centred features that the model takes to be Gaussian."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import normalize
+from sklearn.utils.extmath import randomized_svd
+
+from scaleclust.core.arrays import Array, Matrix, generator
+from scaleclust.core.events import advance
+from scaleclust.engines.csbm.choices import FeatureKind
+from scaleclust.runtime import Rows, Runtime
+
+TOPICS = 64
+_MOST_TERMS = 2**16
+_TEXT_DENSITY = 0.2
+_LEAST_TOPIC = 1e-4
+# The model takes noise to be round, so topics are nearly whitened: 1 would level them fully.
+_WHITENING = 0.75
+_SAMPLE_ROWS, _SAMPLE_VALUES = 2**15, 2**23
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """Numeric rows are only shifted and scaled. Text becomes unit vectors of its leading topics."""
+
+    terms: Array
+    """The columns that text keeps; empty for numeric rows."""
+    topics: Array
+    """(terms, topics): the tf-idf rows' right singular vectors, scaled, times each term's idf."""
+    centre: Array
+    scale: Array
+    """One factor for all columns, which makes their mean variance 1."""
+
+    @classmethod
+    def fit(cls, runtime: Runtime, rows: Rows, kind: FeatureKind, seed: int) -> "FeatureMap":
+        rng = generator(seed, "features")
+        size = int(min(rows.n_rows, _SAMPLE_ROWS, max(_SAMPLE_VALUES / rows.values_per_row, 256)))
+        sample = rows.take(runtime, np.sort(rng.choice(rows.n_rows, size, replace=False)))
+        terms, topics = np.empty(0, np.int64), np.empty((0, 0), np.float32)
+        if kind == "text" or (kind == "auto" and _looks_like_text(sample)):
+            terms, topics = _leading_topics(sparse.csr_array(sample, dtype=np.float64), rng)
+        if not len(terms):
+            tallest = max(np.diff(rows.bounds).max(), size)
+            remedy = "Reduce the columns, or set features='text'."
+            runtime.require(tallest * rows.n_columns * 12, "A dense block of features", remedy)
+        dense = _dense(sample, terms, topics).astype(np.float64)
+        centre = dense.mean(axis=0)
+        dense -= centre
+        spread = np.sqrt(np.vdot(dense, dense) / dense.size)
+        return cls(terms, topics, centre, np.array([1 / spread if spread > 0 else 1.0]))
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.centre)
+
+    @property
+    def is_text(self) -> bool:
+        return len(self.terms) > 0
+
+    def unscaled(self, means: Array) -> Array:
+        """Return points in the input's units, or for text in those of its topic vectors."""
+        return means / self.scale + self.centre
+
+    def arrays(self) -> dict[str, Array]:
+        return {f"feature_{field.name}": getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def restore(cls, arrays: dict[str, Array]) -> "FeatureMap":
+        return cls(*(arrays[f"feature_{field.name}"] for field in fields(cls)))
+
+
+def mapped(block: Matrix, mapping: FeatureMap) -> Array:
+    dense = _dense(block, mapping.terms, mapping.topics)
+    features = dense - mapping.centre.astype(dense.dtype)
+    features *= mapping.scale.astype(dense.dtype)
+    advance(rows=len(features))
+    return features.astype(np.float32, copy=False)
+
+
+def _looks_like_text(sample: Any) -> bool:
+    """Judge by the values, so that a dense array and a sparse one are treated alike."""
+    n_rows, n_columns = sample.shape
+    return n_columns > TOPICS and (sample != 0).sum() < _TEXT_DENSITY * n_rows * n_columns
+
+
+def _leading_topics(sample: sparse.csr_array, rng: np.random.Generator) -> tuple[Array, Array]:
+    used, counts = np.unique(sample.indices, return_counts=True)
+    if not len(used):
+        return np.zeros(1, np.int64), np.zeros((1, 1), np.float32)
+    commonest = np.sort(np.argsort(-counts, kind="stable")[:_MOST_TERMS])
+    terms = used[commonest].astype(np.int64)
+    idf = 1 + np.log((1 + sample.shape[0]) / (1 + counts[commonest]))
+    weighted = normalize(sample[:, terms] @ sparse.diags_array(idf)).astype(np.float32)
+    rank = min(TOPICS, *weighted.shape)
+    _, values, vectors = randomized_svd(weighted, rank, random_state=int(rng.integers(2**31)))
+    kept = values > _LEAST_TOPIC * values[0]
+    topics = idf[:, None] * vectors[kept].T * values[kept] ** -_WHITENING
+    return terms, np.ascontiguousarray(topics, np.float32)
+
+
+def _dense(block: Any, terms: Array, topics: Array) -> Array:
+    if len(terms):
+        return normalize(sparse.csr_array(block)[:, terms] @ topics)
+    return block.toarray() if sparse.issparse(block) else block

@@ -1,0 +1,146 @@
+"""A graph and its node features, in matching blocks on the workers."""
+
+import os
+from dataclasses import dataclass
+from operator import getitem
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array, spans
+from scaleclust.engines.csbm.features import FeatureMap, mapped
+from scaleclust.engines.csbm.shares import NODE_BYTES
+from scaleclust.graphs.adjacency import GlobalAdjacency
+from scaleclust.graphs.kernels import Csr, Edges
+from scaleclust.graphs.reading import ScannedEdges
+from scaleclust.neighbors.build import graph_for
+from scaleclust.neighbors.graph import NeighborGraph
+from scaleclust.neighbors.kernels import Lists
+from scaleclust.neighbors.parameters import NeighborParameters
+from scaleclust.runtime import Blocks, Rows, Runtime
+from scaleclust.runtime.space import TASK_BYTES
+from scaleclust.storage.edge_sources import is_stored_result
+from scaleclust.storage.location import Location
+from scaleclust.storage.results import StoredResult
+
+_MOST_LAYERS = 8
+_SAMPLED_WEIGHTS = 2**20
+
+
+class Weights(NamedTuple):
+    """What the edges' weights are like."""
+
+    cuts: Array
+    """Weights above t of these cuts, and no more, are in layer t. No layer has both signs."""
+    mean_size: float
+    mean_square: float
+
+    @classmethod
+    def measure(cls, runtime: Runtime, graph: GlobalAdjacency) -> "Weights":
+        least, greatest = graph.weight_range
+        if least == greatest:
+            return cls(np.empty(0, np.float32), abs(least), least**2)
+        step = graph.n_entries // _SAMPLED_WEIGHTS + 1
+        parts = runtime.map(_sampled_weights, graph.blocks, step)
+        sample = np.sort(np.concatenate([*parts, graph.weight_range]))
+        cuts = np.unique(sample)
+        if len(cuts) > _MOST_LAYERS:
+            quantiles = sample[np.arange(1, _MOST_LAYERS) * len(sample) // _MOST_LAYERS]
+            cuts = np.union1d(quantiles, sample[sample < 0][-1:])
+        if least < 0 < greatest:
+            cuts[np.searchsorted(cuts, 0) - 1] = 0
+        cuts = cuts[cuts < greatest].astype(np.float32)
+        return cls(cuts, float(abs(sample).mean()), float(np.square(sample).mean()))
+
+
+@dataclass(frozen=True)
+class Network:
+    graph: GlobalAdjacency
+    weights: Weights
+    features: Blocks
+    """float32, as the feature map makes them; with no columns if there are none."""
+    mapping: FeatureMap | None
+    neighbors: NeighborGraph | None
+    """The kNN graph that the edges came from, if they did."""
+
+    @classmethod
+    def build(
+        cls, runtime: Runtime, rows: Rows | None, mapping: FeatureMap | None, graph: Any
+    ) -> "Network":
+        """`graph` is a `NeighborGraph`, or anything that `open_edges` takes."""
+        with runtime.stage("check edges"):
+            edges = _scanned(runtime, graph, rows.n_rows if rows else None)
+        runtime.require(
+            TASK_BYTES + 2 * NODE_BYTES * edges.n_nodes, f"A graph of {edges.n_nodes:,} nodes"
+        )
+        with runtime.stage("adjacency", edges.n_nodes):
+            adjacency = edges.in_rows(runtime, rows.bounds if rows else None)
+            weights = Weights.measure(runtime, adjacency)
+        neighbors = graph if isinstance(graph, NeighborGraph) else None
+        if rows is None or mapping is None:
+            none = Blocks(np.empty((size, 0), np.float32) for size in np.diff(adjacency.bounds))
+            return cls(adjacency, weights, none, None, neighbors)
+        with runtime.stage("features", rows.n_rows):
+            nbytes = 4 * rows.n_rows * mapping.n_columns
+            features = runtime.keep(mapped, _cut_at(rows, adjacency.bounds), mapping, nbytes=nbytes)
+        return cls(adjacency, weights, features, mapping, neighbors)
+
+    @property
+    def n_nodes(self) -> int:
+        return self.graph.n_nodes
+
+    @property
+    def n_columns(self) -> int:
+        return self.mapping.n_columns if self.mapping else 0
+
+    @property
+    def n_layers(self) -> int:
+        return len(self.weights.cuts) + 1
+
+    @property
+    def n_distinct(self) -> int:
+        """How many nodes can have a label of their own. In a kNN graph, copies of a row cannot."""
+        return self.neighbors.n_nodes if self.neighbors else self.n_nodes
+
+
+def chosen_graph(
+    runtime: Runtime, rows: Rows | None, parameters: NeighborParameters, given: Any
+) -> Any:
+    """Return the user's own graph as it is, or else a kNN graph: the one given, or a new one."""
+    if not (given is None or isinstance(given, NeighborGraph) or is_stored_result(given)):
+        return given
+    if rows is not None:
+        return graph_for(runtime, rows, parameters, given)
+    if isinstance(given, str | os.PathLike):
+        return NeighborGraph.load(StoredResult.open(Location.parse(given)))
+    return given
+
+
+def _scanned(runtime: Runtime, graph: Any, n_rows: int | None) -> ScannedEdges:
+    if not isinstance(graph, NeighborGraph):
+        return ScannedEdges.read(runtime, graph, n_rows)
+    blocks = graph.lists.apply(_edges_of_lists, graph.first_nodes, graph.first_rows())
+    return ScannedEdges.scan(runtime, blocks, len(graph.node_of_row))
+
+
+def _edges_of_lists(lists: Lists, first_node: int, row_of_node: Array) -> Edges:
+    """Join the first copies of rows, with no weights. Later copies stay isolated."""
+    n_nodes, width = lists.nodes.shape
+    sources = np.repeat(row_of_node[first_node : first_node + n_nodes], width)
+    return Edges(sources, row_of_node[lists.nodes.ravel()], np.ones(len(sources), np.float32))
+
+
+def _sampled_weights(block: Csr, step: int) -> Array:
+    """Take whole rows, so that the sample does not depend on the order of the edges."""
+    lengths = np.diff(block.indptr)
+    return block.weights[np.repeat(np.arange(len(lengths)) % step == 0, lengths)]
+
+
+def _cut_at(rows: Rows, bounds: Array) -> Blocks:
+    """Return the rows in blocks at `bounds`, which include the rows' own."""
+    if len(bounds) == len(rows.bounds):
+        return rows.blocks
+    parents = np.searchsorted(rows.bounds, bounds[:-1], "right") - 1
+    pairs = zip(spans(bounds), rows.bounds[parents].tolist(), strict=True)
+    parts = Blocks(slice(span.start - first, span.stop - first) for span, first in pairs)
+    return rows.blocks.select(parents).apply(getitem, parts)
