@@ -1,0 +1,98 @@
+"""The BIC table: what became of each pair of a model and a cluster count."""
+
+from typing import Any
+
+import numpy as np
+
+from scaleclust.engines.mixture.em import Fit, Flaw, Problem, has_converged
+from scaleclust.engines.mixture.models import CODES, Model
+
+_MOST_SEARCHED_VALUES = 2**21
+_FLAWS = {
+    Flaw.IDLE: "a component is the most probable for no row",
+    Flaw.COLLAPSED: "a component collapsed: it is empty, or flat in some direction",
+}
+
+
+def full_log_likelihood(fit: Fit, problem: Problem) -> float:
+    """Estimate the maximum on all rows. On its own rows, a fit gains 1/2 per parameter (Akaike)."""
+    optimism = problem.n_parameters(*fit.cell) / 2
+    return (fit.log_likelihood - optimism) * problem.total_weight / fit.weight + optimism
+
+
+def full_criterion(fit: Fit, problem: Problem) -> float:
+    ambiguity = problem.uses_icl * fit.ambiguity * problem.total_weight / fit.weight
+    penalty = problem.n_parameters(*fit.cell) * np.log(problem.total_weight)
+    return 2 * (full_log_likelihood(fit, problem) - ambiguity) - penalty
+
+
+class Table:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._entries: dict[tuple[Model, int], dict[str, Any]] = {}
+
+    def admits(self, model: Model, n_clusters: int, n_rows: int) -> bool:
+        """Return whether a candidate suits a search on `n_rows`. If not, note the reason."""
+        d = len(self.problem.frame.columns)
+        if (values := model.n_values(n_clusters, d)) > _MOST_SEARCHED_VALUES and (
+            not model.is_diagonal
+        ):
+            reason = (
+                f"too large for the memory of a search: its covariances hold {values:,} numbers, "
+                f"and the limit is {_MOST_SEARCHED_VALUES:,}"
+            )
+        elif (needed := model.rows_needed(n_clusters, d)) > n_rows:
+            reason = f"too large for the data: it needs {needed:,} distinct rows, not {n_rows:,}"
+        else:
+            return True
+        self._entries.setdefault((model, n_clusters), {"status": "left out", "reason": reason})
+        return False
+
+    def record(self, fit: Fit, *, is_chosen: bool = False) -> None:
+        problem = self.problem
+        status = "converged" if has_converged(fit.objectives, problem.tol) else "dropped"
+        entry: dict[str, Any] = {"status": "chosen" if is_chosen else status}
+        if fit.flaw:
+            entry["reason"] = _FLAWS[fit.flaw]
+        if fit.flaw == Flaw.COLLAPSED and not is_chosen:
+            entry["status"] = "collapsed"
+        else:
+            entry |= {
+                "log_likelihood": full_log_likelihood(fit, problem),
+                "ambiguity": fit.ambiguity * problem.total_weight / fit.weight,
+                "is_estimate": not np.isclose(fit.weight, problem.total_weight, rtol=1e-9, atol=0),
+            }
+        self._entries[fit.cell] = entry
+
+    def rebase(self, before: Fit, after: Fit) -> None:
+        """Correct the estimates by what one fit showed on more rows: they share its sample's luck."""
+        if before.flaw != Flaw.COLLAPSED != after.flaw:
+            new, old = (full_log_likelihood(fit, self.problem) for fit in (after, before))
+            for entry in self._entries.values():
+                if entry.get("is_estimate"):
+                    entry["log_likelihood"] += new - old
+
+    def rows(self) -> list[dict[str, Any]]:
+        cells = sorted(self._entries, key=lambda cell: (cell[1], CODES.index(cell[0].code)))
+        return [self._row(*cell) for cell in cells]
+
+    def _row(self, model: Model, n_clusters: int) -> dict[str, Any]:
+        entry, count = (
+            self._entries[model, n_clusters],
+            self.problem.n_parameters(model, n_clusters),
+        )
+        bic = icl = None
+        if (log_likelihood := entry.get("log_likelihood")) is not None:
+            bic = float(2 * log_likelihood - count * np.log(self.problem.total_weight))
+            icl = bic - 2 * entry["ambiguity"]
+        return {
+            "covariance_type": model.code,
+            "n_clusters": n_clusters,
+            "n_parameters": count,
+            "log_likelihood": log_likelihood,
+            "bic": bic,
+            "icl": icl,
+            "is_estimate": entry.get("is_estimate", False),
+            "status": entry["status"],
+            "reason": entry.get("reason", ""),
+        }
