@@ -1,0 +1,179 @@
+"""Local-structure belief propagation, after Rosales, Achan and Frey (ICML 2004)."""
+
+import warnings
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.errors import ScaleclustWarning
+from scaleclust.engines.base import Engine
+from scaleclust.engines.clustering import Clustering, Origin
+from scaleclust.engines.local_structure.classes import Classes
+from scaleclust.engines.local_structure.coverage import ErrorCurve, covered
+from scaleclust.engines.local_structure.parameters import StructureParameters
+from scaleclust.runtime import Runtime
+from scaleclust.storage.sources import read_labels
+
+if TYPE_CHECKING:
+    from scaleclust.engines.local_structure.labelling import Posterior
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LocalStructure(StructureParameters, Engine):
+    """Separates classes that overlap in space but differ in local shape.
+
+    It learns what each class looks like from a labelled example, from a few labels, or from none,
+    and finds it by sum-product inference over every point's neighbourhood.
+    """
+
+    engine_name: ClassVar[str] = "local-structure"
+    learns_from_labels: ClassVar[bool] = True
+    ruled_out_checks: ClassVar[dict[str, str]] = {
+        "check_methods_subset_invariance": "A row's label depends on the rows around it.",
+    }
+
+    def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
+        """Learn the classes, and label every row.
+
+        Parameters
+        ----------
+        X
+            A Zarr path, URL or array, a Dask or NumPy array, a data frame or a sparse matrix.
+        y
+            Each row's class, as integers or text, with -1 for no label; or a Zarr path to them.
+            The classes set the number of clusters. With no `y`, classes are found by EM.
+        graph
+            A graph of `X` from `knn_graph`, or its path.
+        """
+        return self._fit(X, y=y, graph=graph)
+
+    def fit_predict(self, X: Any, y: Any = None, **inputs: Any) -> Any:
+        """Fit, using any labels in `y`, and return `labels_`."""
+        return self.fit(X, y, **inputs).labels_
+
+    def predict(self, X: Any, *, graph: Any = None) -> Any:
+        """Label a whole point set. A row's label depends on the rows around it."""
+        stored = self._apply(X, lambda runtime, rows: self._predict(runtime, rows, graph=graph)[0])
+        return self._classes.shown(stored)
+
+    def predict_proba(self, X: Any, *, graph: Any = None) -> Any:
+        """Return the posterior of a whole point set: float32, (rows, classes)."""
+        return self._apply(
+            X, lambda runtime, rows: self._posterior(runtime, rows, graph).probabilities(runtime)
+        )
+
+    def error_curve(self, y: Any, X: Any = None) -> ErrorCurve:
+        """Return the error against the share of rows labelled, given their true classes.
+
+        This scores the fitted rows, or else the prediction for `X`. It skips rows where `y` is -1.
+        """
+        from scaleclust.engines.local_structure.prediction import recall
+
+        with Runtime.start(self.engine_name) as runtime:
+            if X is None:
+                posterior = recall(self._clustering)
+            else:
+                posterior = self._posterior(runtime, self._new_rows(runtime, X), None)
+            codes, confidence = posterior.winners(runtime)
+        scored, is_wrong = self._classes.mistakes(codes, read_labels(y, len(codes)))
+        return ErrorCurve.of(confidence[scored], is_wrong)
+
+    @property
+    def classes_(self) -> Array:
+        """The class values, in the order of `predict_proba`'s columns."""
+        return self._classes.values
+
+    @property
+    def top_classes_(self) -> Any:
+        """Each row's few likeliest classes, best first."""
+        return self._classes.shown(self._per_row(self._clustering.row_arrays["top_labels"]))
+
+    @property
+    def top_probabilities_(self) -> Any:
+        """The posterior probability of each of `top_classes_`."""
+        return self._per_row(self._clustering.row_arrays["top_probabilities"])
+
+    @property
+    def structure_weight_(self) -> float:
+        """The weight that learnt structure was given. 0 means that position alone was used."""
+        return self._clustering.diagnostics["structure_weight"]
+
+    @property
+    def error_curve_(self) -> ErrorCurve | None:
+        """The error against the share of rows labelled, on labels that the fit held out."""
+        arrays, names = self._clustering.arrays, [f"curve_{name}" for name in ErrorCurve._fields]
+        return ErrorCurve(*(arrays[name] for name in names)) if names[0] in arrays else None
+
+    @property
+    def scores_(self) -> dict[int, float]:
+        """With no labels: how distinct the classes are, for each number of them that was tried."""
+        scores = self._clustering.diagnostics.get("scores", {})
+        return {int(count): score for count, score in scores.items()}
+
+    @property
+    def n_iter_(self) -> int:
+        """The sweeps that inference took."""
+        return self._clustering.diagnostics["sweeps"]
+
+    @property
+    def residual_(self) -> float:
+        """The mean total-variation change of the beliefs in the last sweep."""
+        return self._clustering.diagnostics["residual"]
+
+    @property
+    def converged_(self) -> bool:
+        return self._clustering.diagnostics["converged"]
+
+    @property
+    def _classes(self) -> Classes:
+        return Classes(np.array(self._clustering.model["classes"]))
+
+    def _cluster(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
+        from scaleclust.engines.local_structure import fitting
+
+        if inputs["y"] is None:
+            return fitting.cluster(runtime, rows, self, self.n_clusters, inputs["graph"])
+        result = fitting.classify(runtime, rows, self, inputs["y"], inputs["graph"])
+        if self.n_clusters not in (None, count := len(result.model["classes"])):
+            warnings.warn(
+                f"n_clusters is {self.n_clusters}, but the {count} classes in y decide it.",
+                ScaleclustWarning,
+                stacklevel=2,
+            )
+        return result
+
+    def _adopt(self, clustering: Clustering, origin: Origin) -> Self:
+        super()._adopt(clustering, origin)
+        self.labels_ = self._classes.shown(self.labels_)
+        return self
+
+    def _predict(self, runtime: Runtime, rows: Any, **inputs: Any) -> tuple[Any, Any]:
+        prediction = self._prediction(runtime, rows, **inputs)
+        return prediction.labels, prediction.confidence
+
+    def _prediction(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
+        fitted, model = self._clustering, {"classes": self._clustering.model["classes"]}
+        if self._was_labelled(rows):
+            return Clustering(labels=fitted.labels, confidence=fitted.confidence, model=model)
+        posterior = self._posterior(runtime, rows, inputs.get("graph"))
+        with runtime.stage("labels"):
+            codes, confidence = posterior.winners(runtime)
+        labels = self._classes.stored(covered(codes, confidence, self.checked().coverage))
+        return Clustering(
+            labels=labels, confidence=confidence, model=model, diagnostics=posterior.diagnostics
+        )
+
+    def _posterior(self, runtime: Runtime, rows: Any, graph: Any) -> "Posterior":
+        from scaleclust.engines.local_structure.prediction import predict, recall
+
+        if self._was_labelled(rows):
+            return recall(self._clustering)
+        settings = self.from_dict(self._origin.parameters)
+        return predict(runtime, rows, settings, self._clustering, graph)
+
+    def _was_labelled(self, rows: Any) -> bool:
+        """Whether this is the very point set that came with labels, which still hold for it."""
+        had_labels = self._clustering.diagnostics["mode"] != "no labels"
+        return had_labels and rows.fingerprint == self._origin.fingerprint

@@ -1,0 +1,186 @@
+"""Labelling a whole point set, block by block."""
+
+import warnings
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array, block_bounds, spans, stack
+from scaleclust.core.errors import ScaleclustWarning
+from scaleclust.core.events import advance
+from scaleclust.engines.local_structure.descriptor import Descriptor
+from scaleclust.engines.local_structure.kernels import Coupling
+from scaleclust.engines.local_structure.layout import Footprint, Layout, Patch, block_size, fetch
+from scaleclust.engines.local_structure.parameters import StructureParameters
+from scaleclust.engines.local_structure.propagation import CERTAIN, Prior, Schedule
+from scaleclust.engines.local_structure.structure import Calibration, Structure, flat_table
+from scaleclust.engines.local_structure.sweeps import Factors, run_sweeps
+from scaleclust.graphs.adjacency import with_halos
+from scaleclust.kernels.kmeans import lowest_scores
+from scaleclust.neighbors.build import graph_for
+from scaleclust.neighbors.graph import NeighborGraph
+from scaleclust.neighbors.metrics import Space
+from scaleclust.runtime import Blocks, Rows, Runtime
+from scaleclust.runtime.outputs import BlockArray
+
+FEW = 5
+"""How many of each row's class probabilities a result stores."""
+_NULL_WEIGHT = 1e-3
+"""The weight of the null state, for each subset."""
+
+
+class PointSet(NamedTuple):
+    runtime: Runtime
+    rows: Rows
+    graph: NeighborGraph
+    descriptor: Descriptor
+    schedule: Schedule
+
+
+class Model(NamedTuple):
+    """All that decides the labels of a point set."""
+
+    n_classes: int
+    structure: Structure | None
+    """None stands for a weight of 0."""
+    calibration: Calibration
+    prior: Prior | None = None
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Class probabilities, in blocks that stay with the workers."""
+
+    blocks: Blocks
+    bounds: Array
+    n_classes: int
+    node_of_row: Array | None = None
+    """None if the blocks hold rows, in input order."""
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+
+    def winners(self, runtime: Runtime) -> tuple[Array, Array]:
+        """Return each row's likeliest class, and its probability."""
+        codes, confidence = map(stack, zip(*runtime.map(_winners, self.blocks), strict=True))
+        if self.node_of_row is None:
+            return codes, confidence
+        return codes[self.node_of_row], confidence[self.node_of_row]
+
+    def probabilities(self, runtime: Runtime) -> BlockArray:
+        return self._per_row(runtime, self.blocks, self.n_classes, np.float32)
+
+    def top_few(self, runtime: Runtime, ids: Array) -> dict[str, BlockArray]:
+        """Return the ids of each row's likeliest classes and their probabilities, best first."""
+        few = min(FEW, self.n_classes)
+        both = self._per_row(runtime, self.blocks.apply(_top_few, ids, few), 2 * few, np.int32)
+        halves = {"top_labels": (0, np.int32), "top_probabilities": (1, np.float32)}
+        return {
+            name: BlockArray(both.blocks.apply(_half, index, dtype), both.bounds, dtype, (few,))
+            for name, (index, dtype) in halves.items()
+        }
+
+    def _per_row(self, runtime: Runtime, values: Blocks, width: int, dtype: type) -> BlockArray:
+        bounds = self.bounds
+        if self.node_of_row is not None:
+            bounds, nbytes = block_bounds(len(self.node_of_row), width), len(self.node_of_row) * 4
+            wanted = Blocks.split(self.node_of_row, bounds)
+            values = fetch(runtime, values, self.bounds, wanted, nbytes * (width + 1))
+        kept = runtime.keep(np.asarray, values, nbytes=4 * width * bounds[-1])
+        return BlockArray(kept, bounds, dtype, (width,))
+
+
+def point_set(runtime: Runtime, rows: Rows, settings: StructureParameters, graph: Any) -> PointSet:
+    """Find the neighbourhoods, unless `graph` already has them."""
+    graph = graph_for(runtime, rows, settings, graph)
+    descriptor = settings.descriptor(graph.n_nodes, rows.n_columns)
+    left_out = descriptor.left_out
+    coupling = Coupling(left_out, settings.mismatch, _NULL_WEIGHT * len(left_out))
+    schedule = Schedule(coupling, settings.max_iter, settings.tol)
+    return PointSet(runtime, rows, graph, descriptor, schedule)
+
+
+def label(points: PointSet, model: Model) -> Posterior:
+    """Run belief propagation over every neighbourhood of the point set."""
+    runtime, rows, graph, descriptor, schedule = points
+    footprint = Footprint.of(descriptor, model.n_classes)
+    with runtime.stage("likelihood", graph.n_nodes):
+        row_bytes = 4 * rows.values_per_row if model.structure else 0
+        size = block_size(runtime, descriptor, model.n_classes, row_bytes)
+        layout = Layout.build(runtime, graph, size)
+        tables = _tables(points, layout, model)
+    parts = Blocks(spans(layout.bounds))
+    priors = Blocks.on_driver(_part_of, model.prior, parts) if model.prior else parts.apply(_flat)
+    with runtime.stage("sweeps"):
+        factors = Factors(layout, tables, priors, model.n_classes, footprint)
+        beliefs, convergence = run_sweeps(runtime, factors, schedule)
+    if not convergence.converged:
+        warnings.warn(
+            f"The beliefs still changed by {convergence.residual:.2g} after {convergence.sweeps} "
+            "sweeps. Raise max_iter or mismatch.",
+            ScaleclustWarning,
+            stacklevel=2,
+        )
+    state = footprint.table * bool(model.structure) + 2 * footprint.messages
+    summary = convergence._asdict() | {
+        "blocks": len(parts),
+        "halo_share": layout.n_halo_nodes / graph.n_nodes,
+        "state_bytes": graph.n_nodes * (state + 3 * footprint.beliefs),
+    }
+    blocks = beliefs.apply(_calibrated, model.calibration, priors)
+    return Posterior(blocks, layout.bounds, model.n_classes, graph.node_of_row, summary)
+
+
+def _tables(points: PointSet, layout: Layout, model: Model) -> Blocks:
+    runtime, rows, graph, descriptor, _ = points
+    if model.structure is None:
+        return Blocks([descriptor] * len(layout.patches)).apply(flat_table, model.n_classes)
+    wanted = with_halos(graph.first_rows(), layout.bounds, layout.halos)
+    nbytes = (graph.n_nodes + layout.n_halo_nodes) * 4 * (rows.values_per_row + 1)
+    prepared = rows.blocks.apply(_prepared, graph.space)
+    return runtime.keep(
+        _table,
+        *(layout.patches, fetch(runtime, prepared, rows.bounds, wanted, nbytes)),
+        *(model.structure, 1 / graph.space.scale),
+        nbytes=graph.n_nodes * Footprint.of(descriptor, model.n_classes).table,
+    )
+
+
+def _prepared(block: Any, space: Space) -> Any:
+    return space.prepare(block)
+
+
+def _table(patch: Patch, rows: Any, structure: Structure, unit: float) -> Array:
+    table = structure.table(structure.descriptor.squared_distances(rows, patch.members), unit)
+    advance(rows=len(patch.members))
+    return table
+
+
+def _part_of(prior: Prior, part: slice) -> Prior:
+    return Prior(prior.labels[part], prior.log_odds[part])
+
+
+def _flat(part: slice) -> Prior:
+    return Prior.given(np.full(part.stop - part.start, -1, np.int32))
+
+
+def _calibrated(beliefs: Array, calibration: Calibration, prior: Prior) -> Array:
+    probabilities = calibration(beliefs)
+    (given,) = np.nonzero(prior.log_odds >= CERTAIN)
+    probabilities[given] = 0
+    probabilities[given, prior.labels[given]] = 1
+    return probabilities
+
+
+def _winners(probabilities: Array) -> tuple[Array, Array]:
+    codes, lowest = lowest_scores(np.ascontiguousarray(-probabilities.T))
+    return codes, -lowest
+
+
+def _top_few(probabilities: Array, ids: Array, few: int) -> Array:
+    """Return the ids and, bit for bit, the probabilities, so that they travel as one array."""
+    codes = np.argsort(-probabilities, axis=1, kind="stable")[:, :few]
+    return np.hstack([ids[codes], np.take_along_axis(probabilities, codes, 1).view(np.int32)])
+
+
+def _half(both: Array, index: int, dtype: type) -> Array:
+    return np.ascontiguousarray(np.hsplit(both, 2)[index]).view(dtype)

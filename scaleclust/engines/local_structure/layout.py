@@ -1,0 +1,151 @@
+"""A point set's neighbourhoods in blocks of bounded size, and how values move between blocks."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array, bounds_of, group_by, spans, stack
+from scaleclust.core.events import advance
+from scaleclust.engines.local_structure.descriptor import Descriptor
+from scaleclust.engines.local_structure.kernels import LANES
+from scaleclust.graphs.kernels import localise
+from scaleclust.neighbors.graph import NeighborGraph
+from scaleclust.neighbors.kernels import Lists
+from scaleclust.runtime import Blocks, Gather, Keep, Runtime
+from scaleclust.runtime.space import TASK_BYTES
+
+
+class Footprint(NamedTuple):
+    """The bytes of inference, for each neighbourhood."""
+
+    table: int
+    messages: int
+    beliefs: int
+
+    @classmethod
+    def of(cls, descriptor: Descriptor, n_classes: int) -> "Footprint":
+        n_subsets = math.comb(descriptor.size, descriptor.n_outliers)
+        return cls(2 * n_classes * n_subsets, 4 * n_classes * descriptor.size, 4 * n_classes)
+
+    @property
+    def sweep(self) -> int:
+        """The table; old, new and log messages; and beliefs and sums for the largest halo."""
+        return self.table + 5 * self.messages
+
+
+def block_size(runtime: Runtime, descriptor: Descriptor, n_classes: int, row_bytes: float) -> int:
+    """Return how many neighbourhoods one task can take, or refuse if even a tile is too much."""
+    footprint, size = Footprint.of(descriptor, n_classes), descriptor.size
+    describing = footprint.table + 2 * size * row_bytes + 2 * size**2
+    each = max(footprint.sweep + footprint.table / 2, describing)
+    n_subsets, n_simplices = math.comb(size, descriptor.n_outliers), math.comb(size, 4)
+    fixed = 8 * n_subsets * n_simplices + 4 * LANES * n_subsets * (80 + 4 * n_classes)
+    runtime.require(
+        fixed + LANES * each,
+        f"Inference with {n_classes:,} classes and {n_subsets:,} subsets of a neighbourhood",
+        "Lower n_outliers or n_neighbors, or give the workers more.",
+    )
+    return max(int((TASK_BYTES - fixed) / each), LANES)
+
+
+class Patch(NamedTuple):
+    """A block's neighbourhoods, one around each of its nodes."""
+
+    members: Array
+    """int32, (nodes, size). Numbers count the block's own nodes first, and then its halo."""
+    halo: Array
+    """The outside nodes that are members, in rising order."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    patches: Blocks
+    bounds: Array
+    halos: list[Array]
+
+    @classmethod
+    def build(cls, runtime: Runtime, graph: NeighborGraph, largest: int) -> "Layout":
+        """Follow the graph's shards, and cut any that is too large into runs of its cell order."""
+        shards, parts = [], []
+        for shard, size in enumerate(np.diff(graph.bounds)):
+            cuts = np.linspace(0, size, math.ceil(size / largest) + 1).astype(int)
+            shards += [shard] * (len(cuts) - 1)
+            parts += spans(cuts)
+        bounds = bounds_of(part.stop - part.start for part in parts)
+        lists = graph.lists if len(shards) == len(graph.lists) else graph.lists.select(shards)
+        patches, halos = runtime.run(
+            _make_patch,
+            *(lists, Blocks(parts), Blocks(bounds[:-1].tolist())),
+            into=(Keep(4 * graph.n_nodes * (graph.width + 2)), Gather()),
+        )
+        return cls(patches, bounds, halos)
+
+    @property
+    def n_nodes(self) -> int:
+        return int(self.bounds[-1])
+
+    @property
+    def n_halo_nodes(self) -> int:
+        return sum(map(len, self.halos))
+
+    @property
+    def numbers(self) -> Blocks:
+        return Blocks(range(len(self.patches)))
+
+
+def _make_patch(lists: Lists, part: slice, first_node: int) -> tuple[Patch, Array]:
+    n_nodes = part.stop - part.start
+    members = np.column_stack(
+        [np.arange(first_node, first_node + n_nodes, dtype=np.int32), lists.nodes[part]]
+    )
+    entries = members.ravel()
+    (outside,) = np.nonzero((entries < first_node) | (entries >= first_node + n_nodes))
+    table = np.full(2 ** (2 * len(outside) + 1).bit_length(), -1, np.int32)
+    halo = localise(entries, first_node, n_nodes, table)
+    # In rising order, each other block's share of the halo is one run.
+    order = np.argsort(halo)
+    entries[outside] = n_nodes + np.argsort(order)[entries[outside] - n_nodes]
+    advance(edges=members.size)
+    return Patch(members, halo[order]), halo[order]
+
+
+def fetch(runtime: Runtime, values: Blocks, bounds: Array, wanted: Blocks, nbytes: float) -> Blocks:
+    """Give each block of `wanted` the rows that it lists, from `values`, which is cut at `bounds`.
+
+    `nbytes` is the size of all the rows wanted.
+    """
+    requests = runtime.shuffle(
+        _request, wanted, Blocks(range(len(wanted))), bounds, n_parts=len(values), nbytes=nbytes
+    )
+    replies = runtime.shuffle(
+        _reply, values, requests, len(wanted), n_parts=len(wanted), nbytes=nbytes
+    )
+    return replies.apply(_arrange)
+
+
+def _request(numbers: Array, asker: int, bounds: Array) -> list[Any]:
+    owners = np.searchsorted(bounds, numbers, "right") - 1
+    offsets = (numbers - bounds[owners]).astype(np.int32)
+    groups = group_by(owners, len(bounds) - 1)
+    return [(asker, g.astype(np.int32), offsets[g]) if len(g) else None for g in groups]
+
+
+def _reply(values: Any, requests: Iterable[tuple[int, Array, Array]], n_askers: int) -> list[Any]:
+    replies: list[Any] = [None] * n_askers
+    for asker, places, offsets in requests:
+        replies[asker] = (places, _take(values, offsets))
+    return replies
+
+
+def _arrange(replies: Iterable[tuple[Array, Any]]) -> Any:
+    places, values = map(stack, zip(*replies, strict=True))
+    order = np.empty_like(places)
+    order[places] = np.arange(len(places))
+    return _take(values, order)
+
+
+def _take(values: Any, numbers: Array) -> Any:
+    return np.take(values, numbers, axis=0) if isinstance(values, np.ndarray) else values[numbers]

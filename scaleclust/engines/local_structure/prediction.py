@@ -1,0 +1,110 @@
+"""The stored model, and what it makes of another point set."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from scaleclust.core.arrays import Array, block_bounds, even_bounds, spans
+from scaleclust.core.errors import InputError
+from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.local_structure.classes import Classes
+from scaleclust.engines.local_structure.labelling import (
+    Model,
+    PointSet,
+    Posterior,
+    label,
+    point_set,
+)
+from scaleclust.engines.local_structure.parameters import StructureParameters
+from scaleclust.engines.local_structure.position import Votes, ballot_of
+from scaleclust.engines.local_structure.structure import Calibration, Structure
+from scaleclust.neighbors.reference import Reference, vote
+from scaleclust.runtime import Blocks, Rows, Runtime
+from scaleclust.runtime.outputs import BlockArray
+
+
+def stored_predictor(
+    points: PointSet, model: Model, codes: Array, confidence: Array
+) -> tuple[dict[str, Array], dict[str, Any]]:
+    """Return the arrays and values of a model: its structure, or else labelled reference rows."""
+    runtime, rows, graph, _, _ = points
+    if model.structure is not None:
+        described = {"metric": graph.metric, "calibration_power": model.calibration.power}
+        arrays = model.structure.arrays() | {"calibration_bias": model.calibration.bias}
+        return arrays, {"structure": model.structure.model() | described}
+    first = graph.first_rows()
+    reference = Reference.choose(runtime, rows, graph, codes[first], confidence[first])
+    votes = {"codes": codes, "confidence": confidence}
+    arrays = {f"reference_{name}": values[reference.numbers] for name, values in votes.items()}
+    return reference.arrays() | arrays, reference.model()
+
+
+def predict(
+    runtime: Runtime, rows: Rows, settings: StructureParameters, fitted: Clustering, graph: Any
+) -> Posterior:
+    n_classes = len(fitted.model["classes"])
+    if "structure" not in fitted.model:
+        return _by_position(runtime, rows, fitted, n_classes)
+    described = fitted.model["structure"]
+    structure = Structure.restore(fitted.arrays, described)
+    size = structure.descriptor.size
+    settings = replace(settings, metric=described["metric"], n_neighbors=size - 1)
+    points = point_set(runtime, rows, settings, graph)
+    if points.graph.n_nodes < size:
+        raise InputError(
+            f"This model tells classes by the shape of {size} neighbouring points, but X has "
+            f"{points.graph.n_nodes} distinct row(s). Give the whole point set at once."
+        )
+    calibration = Calibration(described["calibration_power"], fitted.arrays["calibration_bias"])
+    return label(points, Model(n_classes, structure, calibration))
+
+
+def _by_position(runtime: Runtime, rows: Rows, fitted: Clustering, n_classes: int) -> Posterior:
+    with runtime.stage("predict", rows.n_rows):
+        reference = Reference.restore(fitted.arrays, fitted.model, rows.n_columns)
+        votes = Votes(fitted.arrays["reference_codes"], fitted.arrays["reference_confidence"])
+        ballot = ballot_of(reference.rows, reference.space, votes)
+        blocks = runtime.keep(vote, rows.blocks, ballot, nbytes=8 * rows.n_rows)
+    return _in_small_blocks(blocks, rows.bounds, n_classes, _vote_shares)
+
+
+def recall(fitted: Clustering) -> Posterior:
+    """Return the posterior of the fit itself. Classes beyond the top few share what is left."""
+    classes = Classes(np.array(fitted.model["classes"]))
+    top = [fitted.row_arrays[name] for name in ("top_labels", "top_probabilities")]
+    if isinstance(top[0], BlockArray):
+        bounds, (ids, shares) = top[0].bounds, (part.blocks for part in top)
+    else:
+        bounds = block_bounds(len(top[0]), top[0].shape[1])
+        ids, shares = (Blocks.split(part, bounds) for part in top)
+    blocks = ids.apply(_decoded, shares, classes)
+    return _in_small_blocks(blocks, bounds, len(classes.values), _filled_in)
+
+
+def _in_small_blocks(blocks: Blocks, bounds: Array, n_classes: int, expand: Any) -> Posterior:
+    """Expand a few values a row into all classes, in blocks of bounded size."""
+    size = min(int(bounds[1]), int(block_bounds(2**31, n_classes)[1]))
+    small = even_bounds(int(bounds[-1]), size)
+    owners = np.searchsorted(bounds, small[:-1], "right") - 1
+    parts = Blocks(
+        slice(part.start - start, part.stop - start)
+        for part, start in zip(spans(small), bounds[owners].tolist(), strict=True)
+    )
+    return Posterior(blocks.select(owners).apply(expand, parts, n_classes), small, n_classes)
+
+
+def _vote_shares(votes: tuple[Array, Array], part: slice, n_classes: int) -> Array:
+    return Votes(votes[0][part], votes[1][part]).probabilities(n_classes)
+
+
+def _decoded(ids: Array, shares: Array, classes: Classes) -> tuple[Array, Array]:
+    return classes.codes_of_stored(ids), shares
+
+
+def _filled_in(top: tuple[Array, Array], part: slice, n_classes: int) -> Array:
+    codes, shares = top[0][part], top[1][part]
+    rest = (1 - shares.sum(axis=1, keepdims=True)) / max(n_classes - shares.shape[1], 1)
+    probabilities = np.repeat(np.clip(rest, 0, shares[:, -1:]), n_classes, axis=1)
+    np.put_along_axis(probabilities, codes, shares, axis=1)
+    return probabilities

@@ -1,0 +1,90 @@
+"""The steps of sum-product inference, and their loop for neighbourhoods that fit one process."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.events import advance
+from scaleclust.engines.local_structure import kernels
+from scaleclust.engines.local_structure.kernels import LANES, Coupling
+
+CERTAIN = np.float32(1000)
+"""The log odds of a given label, which no messages can overturn."""
+LEAST_LOG = np.float32(-60)
+"""Probabilities are floored here, to keep clear of denormal numbers."""
+
+
+class Prior(NamedTuple):
+    """What is known of each node beforehand: one class is favoured over all the others."""
+
+    labels: Array
+    """int32, -1 where none is."""
+    log_odds: Array
+    """float32"""
+
+    @classmethod
+    def given(cls, labels: Array) -> "Prior":
+        return cls(labels, np.where(labels >= 0, CERTAIN, np.float32(0)))
+
+    def clamped(self, labels: Array) -> "Prior":
+        """Overrule this prior wherever a label is given."""
+        known = labels >= 0
+        return Prior(np.where(known, labels, self.labels), np.where(known, CERTAIN, self.log_odds))
+
+    def logs(self, n_classes: int) -> Array:
+        logs = np.zeros((len(self.labels), n_classes), np.float32)
+        (favoured,) = np.nonzero(self.labels >= 0)
+        logs[favoured, self.labels[favoured]] = self.log_odds[favoured]
+        return logs
+
+
+class Schedule(NamedTuple):
+    coupling: Coupling
+    max_sweeps: int
+    tolerance: float
+
+
+class Convergence(NamedTuple):
+    sweeps: int
+    residual: float
+    """The mean total-variation change of the beliefs in the last sweep."""
+    converged: bool
+
+
+def softmax(scores: Array) -> Array:
+    weights = kernels.relative_to_top(scores)
+    np.exp(np.maximum(weights, LEAST_LOG, out=weights), out=weights)
+    weights /= weights @ np.ones((weights.shape[1], 1), np.float32)
+    return weights
+
+
+def total_variation(beliefs: Array, previous: Array) -> float:
+    return float(abs(beliefs - previous).sum(dtype=np.float64)) / 2
+
+
+def sweep(
+    members: Array, table: Array, beliefs: Array, messages: Array | None, coupling: Coupling
+) -> tuple[Array, Array]:
+    """Update every message at once. Return them, and the sum of their logs at each node."""
+    if messages is None:
+        shape = (-(-len(members) // LANES), members.shape[1], beliefs.shape[1], LANES)
+        messages = np.ones(shape, np.float32)
+    messages = kernels.updated_messages(members, table, beliefs, messages, coupling)
+    evidence = np.zeros_like(beliefs)
+    kernels.add_by_node(members, np.log(messages), evidence)
+    advance(edges=members.size)
+    return messages, evidence
+
+
+def infer(
+    members: Array, table: Array, prior: Prior, schedule: Schedule
+) -> tuple[Array, Convergence]:
+    """Return each node's beliefs, with shape (nodes, classes)."""
+    log_prior = prior.logs(table.shape[1])
+    beliefs, messages, sweeps, residual = softmax(log_prior), None, 0, np.inf
+    while residual >= schedule.tolerance and sweeps < schedule.max_sweeps:
+        messages, evidence = sweep(members, table, beliefs, messages, schedule.coupling)
+        previous, beliefs = beliefs, softmax(log_prior + evidence)
+        sweeps, residual = sweeps + 1, total_variation(beliefs, previous) / len(beliefs)
+    return beliefs, Convergence(sweeps, residual, residual < schedule.tolerance)

@@ -1,0 +1,162 @@
+"""Choices that are made on the pilot: the weight of structure, and the number of classes."""
+
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array, generator
+from scaleclust.engines.local_structure.coverage import ErrorCurve
+from scaleclust.engines.local_structure.learning import (
+    EM_WEIGHT,
+    Lesson,
+    Round,
+    em_rounds,
+    learn_by_em,
+    learn_from_example,
+)
+from scaleclust.engines.local_structure.pilot import Pilot, ranks_within
+from scaleclust.engines.local_structure.position import Votes, nearest_votes
+from scaleclust.engines.local_structure.propagation import Convergence, Prior, Schedule, infer
+from scaleclust.engines.local_structure.structure import Calibration, Structure, flat_table
+from scaleclust.neighbors.metrics import Space
+
+DISTINCT = 0.15
+"""Classes with a distinctness under this are parts of one."""
+BLEND_WEIGHT = 1.0
+"""The weight of structure when position is the prior."""
+_FOLDS, _ENOUGH_HELD_OUT, _MOST_HELD_OUT = 4, 500, 4000
+_REGIONS_PER_CLASS = 8
+_SCORING_ROUNDS = 3
+
+
+class Trial(NamedTuple):
+    """What one model made of labels that were hidden from it."""
+
+    beliefs: Array
+    truth: Array
+
+    @property
+    def is_wrong(self) -> Array:
+        return self.beliefs.argmax(axis=1) != self.truth
+
+    @property
+    def error(self) -> float:
+        return float(self.is_wrong.mean())
+
+    def beats(self, other: "Trial") -> bool:
+        """A sign test, at two standard errors."""
+        gains = other.is_wrong.astype(int) - self.is_wrong
+        return bool(gains.sum() > 2 * np.sqrt(np.count_nonzero(gains)))
+
+    def curve(self) -> ErrorCurve:
+        return ErrorCurve.of(self.beliefs.max(axis=1), self.is_wrong)
+
+
+def label_folds(pilot: Pilot, known: Array, rng: np.random.Generator) -> list[Array]:
+    """Return sets of labelled nodes to hide in turn. Each leaves every class some labels."""
+    candidates = rng.permutation(np.flatnonzero((known >= 0) & pilot.interior))
+    labels = known[candidates]
+    spare = np.bincount(known[known >= 0])[labels] > 1
+    turns = (ranks_within(labels) + labels) % _FOLDS
+    folds = [candidates[spare & (turns == turn)][:_MOST_HELD_OUT] for turn in range(_FOLDS)]
+    needed = np.searchsorted(np.cumsum([len(fold) for fold in folds]), _ENOUGH_HELD_OUT) + 1
+    return [fold for fold in folds[:needed] if len(fold)]
+
+
+def try_weights(
+    hidden: Array, place: Prior | None, lesson: Lesson, known: Array, weights: list[float]
+) -> list[Array]:
+    """Return the beliefs about the hidden nodes under each weight of structure."""
+    pilot, n_classes, known = lesson.pilot, int(known.max()) + 1, known.copy()
+    known[hidden], found = -1, {}
+    if any(weights):
+        learnt = learn_by_em(lesson, lesson.survey.classified(known, n_classes), known, n_classes)
+        found[lesson.weight] = learnt.beliefs
+    if place is not None:
+        prior, flat = place.clamped(known), flat_table(pilot.descriptor, n_classes)
+        found[0] = infer(pilot.members, flat, prior, lesson.schedule)[0]
+        if BLEND_WEIGHT in weights:
+            blend = learnt.structure._replace(weight=BLEND_WEIGHT)
+            found[BLEND_WEIGHT] = infer(pilot.members, pilot.table(blend), prior, lesson.schedule)[
+                0
+            ]
+    return [found[weight][hidden] for weight in weights]
+
+
+def best_weight(trials: dict[float, Trial]) -> float:
+    """Choose between position and structure by their errors. A blend must clearly beat both."""
+    if len(trials) == 1:
+        return next(iter(trials))
+    plain = EM_WEIGHT if trials[EM_WEIGHT].error < trials[0].error else 0.0
+    return BLEND_WEIGHT if trials[BLEND_WEIGHT].beats(trials[plain]) else plain
+
+
+class Example(NamedTuple):
+    """A pilot in which every node has a label."""
+
+    pilot: Pilot
+    rows: Any
+    space: Space
+    labels: Array
+    n_classes: int
+
+    def learn(
+        self, weight: float, schedule: Schedule, seed: int, hidden: Array | None = None
+    ) -> tuple[Structure, Calibration, Array, Convergence]:
+        """Return the model, its calibration, and its beliefs with no label clamped."""
+        labels = self.labels if hidden is None else np.where(hidden, -1, self.labels)
+        rng, nothing = generator(seed, "example"), Prior.given(np.full(len(labels), -1, np.int32))
+        structure = learn_from_example(self.pilot, labels, self.n_classes, weight, rng)
+        beliefs, convergence = infer(
+            self.pilot.members, self.pilot.table(structure), nothing, schedule
+        )
+        used = self.pilot.interior & (labels >= 0)
+        calibration = Calibration.fit(beliefs[used], labels[used], with_bias=True)
+        return structure, calibration, calibration(beliefs), convergence
+
+    def hold_out(self, weight: float, schedule: Schedule, seed: int) -> dict[float, Trial]:
+        """Hide whole regions, and label them by position and by structure.
+
+        Single points would not do: their neighbours give them away, which says nothing about
+        another point set.
+        """
+        rng, count = generator(seed, "regions"), len(self.labels)
+        anchors = rng.permutation(count)[: _REGIONS_PER_CLASS * self.n_classes]
+        turns = Votes(np.arange(len(anchors), dtype=np.int32) % _FOLDS, np.ones(len(anchors), "f4"))
+        hidden = nearest_votes(self.space, self.rows[anchors], turns, self.rows).labels == 0
+        seen = np.isin(self.labels, self.labels[~hidden & self.pilot.interior])
+        asked = rng.permutation(np.flatnonzero(hidden & seen & self.pilot.interior))
+        if not len(asked := asked[:_MOST_HELD_OUT]):
+            return {}
+        voters = Votes(self.labels[~hidden], np.ones(count - hidden.sum(), np.float32))
+        votes = nearest_votes(self.space, self.rows[~hidden], voters, self.rows[asked])
+        by_structure = self.learn(weight, schedule, seed, hidden)[2][asked]
+        return {
+            0.0: Trial(votes.probabilities(self.n_classes), self.labels[asked]),
+            weight: Trial(by_structure, self.labels[asked]),
+        }
+
+
+def carries_over(by_structure: Trial, by_position: Trial) -> bool:
+    """Return whether new rows should be labelled by structure.
+
+    Position is of no use in a point set that is laid out afresh, so it must win by a wide margin,
+    unless structure is hardly better than a guess.
+    """
+    guess = 1 - np.bincount(by_structure.truth).max() / len(by_structure.truth)
+    if not by_position.beats(by_structure):
+        return by_structure.error < by_position.error or by_structure.error < guess / 2
+    return by_structure.error < min(guess / 2, 2 * by_position.error + 0.05)
+
+
+def distinctness(lesson: Lesson, start: Array, known: Array, n_classes: int) -> float:
+    """Return the score of the classes that a few rounds of EM find from this start."""
+    rounds = em_rounds(lesson, start, known, n_classes)
+    result: Round = next(islice(rounds, _SCORING_ROUNDS - 1, None))
+    return lesson.survey.distinctness(result.best_purity.argmax(axis=1), result.labels, n_classes)
+
+
+def score_class_count(n_classes: int, lesson: Lesson, seed: int) -> float:
+    start = lesson.survey.clustered(n_classes, generator(seed, "start", n_classes))
+    return distinctness(lesson, start, np.full(len(start), -1, np.int32), n_classes)

@@ -1,0 +1,99 @@
+"""A learnt model of local structure, and the table of likelihoods that inference reads."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.events import advance
+from scaleclust.engines.local_structure.descriptor import Descriptor
+from scaleclust.engines.local_structure.kernels import LANES, TABLE_UNIT
+from scaleclust.engines.local_structure.likelihood import Likelihood
+from scaleclust.engines.local_structure.propagation import softmax
+
+_LEAST_PURITY = np.float32(1e-4)
+_BIAS_PENALTY = 1.0
+
+
+class Calibration(NamedTuple):
+    """Corrects beliefs, which count the evidence of overlapping neighbourhoods many times."""
+
+    power: float
+    bias: Array
+
+    @classmethod
+    def none(cls, n_classes: int) -> "Calibration":
+        return cls(1.0, np.zeros(n_classes, np.float32))
+
+    @classmethod
+    def fit(cls, beliefs: Array, labels: Array, *, with_bias: bool) -> "Calibration":
+        """Maximise the likelihood of the labels, drawn slightly towards no correction."""
+        from scipy.optimize import minimize
+
+        logs, every = np.log(beliefs), np.arange(len(labels))
+
+        def loss(values: Array) -> tuple[float, Array]:
+            power, bias = np.exp(values[0]), values[1:] * with_bias
+            errors = softmax((power * logs + bias).astype(np.float32)).astype(np.float64)
+            total = -np.log(errors[every, labels]).sum() + _BIAS_PENALTY * (values @ values) / 2
+            errors[every, labels] -= 1
+            slopes = np.append(power * (errors * logs).sum(), errors.sum(axis=0) * with_bias)
+            return total / len(labels), (slopes + _BIAS_PENALTY * values) / len(labels)
+
+        start = np.zeros(1 + beliefs.shape[1])
+        bounds = [(-4, 2)] + [(None, None)] * beliefs.shape[1]
+        best = minimize(loss, start, jac=True, bounds=bounds, tol=1e-6).x
+        return cls(float(np.exp(best[0])), best[1:].astype(np.float32))
+
+    def __call__(self, beliefs: Array) -> Array:
+        return softmax(np.float32(self.power) * np.log(beliefs) + self.bias)
+
+
+class Structure(NamedTuple):
+    descriptor: Descriptor
+    likelihood: Likelihood
+    gains: Array
+    """float32, (classes,): scales each class's purity, so that none starves the others."""
+    weight: float
+    """The power to which the likelihood is raised."""
+
+    def purities(self, squared: Array, unit: float) -> Iterator[Array]:
+        """Yield P(all of class l | subset) for each tile: (classes, subsets, LANES)."""
+        for features in self.descriptor.tiles(squared, unit):
+            purity = self.likelihood.purity(features.reshape(len(features), -1))
+            yield purity.reshape(len(purity), -1, LANES)
+
+    def table(self, squared: Array, unit: float) -> Array:
+        """Return the weight of every state of these neighbourhoods, in fixed point."""
+        shape = (-(-squared.shape[1] // LANES), len(self.gains), len(self.descriptor.left_out))
+        table = np.empty((*shape, LANES), np.uint16)
+        for tile, purity in zip(table, self.purities(squared, unit), strict=True):
+            tile[:] = self.weighed(purity)
+        advance(edges=squared.size)
+        return table
+
+    def weighed(self, purity: Array) -> Array:
+        """Turn one tile's purities into table entries, in place."""
+        purity *= self.gains[:, None, None]
+        np.power(np.maximum(purity, _LEAST_PURITY, out=purity), self.weight, out=purity)
+        purity *= TABLE_UNIT
+        return np.rint(purity, out=purity)
+
+    def arrays(self) -> dict[str, Array]:
+        parts = self.likelihood._asdict() | {"gains": self.gains}
+        return {f"structure_{name}": values for name, values in parts.items()}
+
+    def model(self) -> dict[str, Any]:
+        return {"descriptor": self.descriptor._asdict(), "weight": self.weight}
+
+    @classmethod
+    def restore(cls, arrays: dict[str, Array], model: dict[str, Any]) -> "Structure":
+        likelihood = Likelihood(*(arrays[f"structure_{name}"] for name in Likelihood._fields))
+        gains = arrays["structure_gains"]
+        return cls(Descriptor(**model["descriptor"]), likelihood, gains, model["weight"])
+
+
+def flat_table(descriptor: Descriptor, n_classes: int) -> Array:
+    """Return the table of a weight of 0: neighbourhoods ask only that their members agree."""
+    return np.full((1, n_classes, len(descriptor.left_out), LANES), TABLE_UNIT, np.uint16)

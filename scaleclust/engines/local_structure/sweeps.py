@@ -1,0 +1,135 @@
+"""Sum-product sweeps over blocks. Tables and messages stay put, and only halos move.
+
+A sweep is two passes. In the first, each block updates its messages and sends the evidence that
+they hold about its halo to the owners. In the second, the owners reply with their new beliefs.
+"""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array, spans
+from scaleclust.core.events import advance
+from scaleclust.engines.local_structure.kernels import Coupling
+from scaleclust.engines.local_structure.layout import Footprint, Layout, Patch
+from scaleclust.engines.local_structure.propagation import (
+    Convergence,
+    Prior,
+    Schedule,
+    softmax,
+    sweep,
+    total_variation,
+)
+from scaleclust.runtime import Blocks, Gather, Keep, Runtime, Shuffle
+
+CHECKPOINT_SWEEPS = 4
+"""On a cluster, the state goes to scratch this often, which bounds what a lost worker replays."""
+
+
+class Factors(NamedTuple):
+    """The factor graph, block by block."""
+
+    layout: Layout
+    tables: Blocks
+    priors: Blocks
+    n_classes: int
+    footprint: Footprint
+
+
+class _Home(NamedTuple):
+    """What a block has learnt about its own nodes."""
+
+    evidence: Array
+    previous: Array
+    """The beliefs that went into the sweep."""
+
+
+def run_sweeps(
+    runtime: Runtime, factors: Factors, schedule: Schedule
+) -> tuple[Blocks, Convergence]:
+    """Return the beliefs of each block's nodes, with shape (nodes, classes)."""
+    layout, footprint, n_blocks = factors.layout, factors.footprint, len(factors.tables)
+    belief_bytes = layout.n_nodes * footprint.beliefs
+    halo_bytes = layout.n_halo_nodes * (footprint.beliefs + 4)
+    route = (layout.patches, layout.numbers, layout.bounds)
+
+    def gather_evidence(home: Blocks, visiting: Blocks) -> list[Any]:
+        into = (Keep(belief_bytes), Shuffle(n_blocks, halo_bytes), Gather())
+        return runtime.run(_believe, home, visiting, factors.priors, n_blocks, into=into)
+
+    into = (Keep(2 * belief_bytes), Shuffle(n_blocks, halo_bytes))
+    beliefs, halos, _ = gather_evidence(*runtime.run(_begin, *route, factors.n_classes, into=into))
+    messages, sweeps, residual = None, 0, np.inf
+    while residual >= schedule.tolerance and sweeps < schedule.max_sweeps:
+        sweeps += 1
+        # Blocks in scratch depend on no task, so Dask's lineage ends there.
+        checkpoint = runtime.scheduler.is_remote and sweeps % CHECKPOINT_SWEEPS == 0
+        spill = np.inf if checkpoint else 0
+        messages, home, visiting = runtime.run(
+            _update,
+            *(factors.tables, messages, beliefs, halos, schedule.coupling),
+            layout.patches.apply(_Route, *route[1:]),
+            into=(
+                Keep(spill + layout.n_nodes * footprint.messages),
+                Keep(spill + 2 * belief_bytes),
+                Shuffle(n_blocks, spill + halo_bytes),
+            ),
+        )
+        del beliefs, halos
+        beliefs, halos, changes = gather_evidence(home, visiting)
+        del home, visiting
+        residual = sum(changes) / layout.n_nodes
+    return beliefs, Convergence(sweeps, residual, residual < schedule.tolerance)
+
+
+class _Route(NamedTuple):
+    patch: Patch
+    block: int
+    bounds: Array
+
+    def split(self, evidence: Array, beliefs: Array) -> tuple[_Home, list[Any]]:
+        """Keep the evidence about the block's own nodes, and address the rest to its owners."""
+        n_own, halo = len(self.patch.members), self.patch.halo
+        pieces = [
+            (self.block, halo[run] - np.int32(first), evidence[n_own:][run].copy())
+            if run.stop > run.start
+            else None
+            for run, first in zip(
+                spans(np.searchsorted(halo, self.bounds)), self.bounds, strict=False
+            )
+        ]
+        return _Home(evidence[:n_own].copy(), beliefs[:n_own].copy()), pieces
+
+
+def _begin(patch: Patch, block: int, bounds: Array, n_classes: int) -> tuple[_Home, list[Any]]:
+    """Report no evidence, so that the first exchange spreads the priors."""
+    nothing = np.zeros((len(patch.members) + len(patch.halo), n_classes), np.float32)
+    return _Route(patch, block, bounds).split(nothing, nothing)
+
+
+def _update(
+    table: Array,
+    messages: Array | None,
+    own: Array,
+    halo: Iterable[Array],
+    coupling: Coupling,
+    route: _Route,
+) -> tuple[Array, _Home, list[Any]]:
+    beliefs = np.concatenate([own, *halo])
+    messages, evidence = sweep(route.patch.members, table, beliefs, messages, coupling)
+    advance(rows=len(own))
+    return messages, *route.split(evidence, beliefs)
+
+
+def _believe(
+    home: _Home, visiting: Iterable[tuple[int, Array, Array]], prior: Prior, n_blocks: int
+) -> tuple[Array, list[Any], float]:
+    scores, askers = home.evidence + prior.logs(home.evidence.shape[1]), []
+    for block, nodes, evidence in visiting:
+        scores[nodes] += evidence
+        askers.append((block, nodes))
+    beliefs, replies = softmax(scores), [None] * n_blocks
+    for block, nodes in askers:
+        replies[block] = np.take(beliefs, nodes, axis=0)
+    return beliefs, replies, total_variation(beliefs, home.previous)
