@@ -6,7 +6,8 @@ import numpy as np
 
 from scaleclust.core.arrays import Array, even_bounds, spans
 from scaleclust.core.events import advance
-from scaleclust.neighbors import kernels, metrics
+from scaleclust.kernels.simd import LANES
+from scaleclust.neighbors import kernels, metrics, tree_kernels
 from scaleclust.neighbors.cells import search_cells
 from scaleclust.neighbors.kernels import Cells, Lists
 
@@ -30,7 +31,8 @@ def exact_lists(
         return _by_matrix(search_metric, cells.rows, queries, own, width)
     tree_columns = _EXACT_TREE_COLUMNS if len(queries) > _TREE_QUERIES else TREE_COLUMNS
     if queries.shape[1] <= tree_columns:
-        return _by_tree(cells.rows, queries, own, width)
+        lists = kernels.empty_lists(len(queries), width, within * 1.001)
+        return _by_tree(cells.rows, queries, own, lists)
     # A spare slot, since distances from products may swap the last two.
     lists = kernels.empty_lists(len(queries), width + 1, np.square(within * 1.001))
     search_cells(cells, queries, own, lists, np.inf)
@@ -38,20 +40,25 @@ def exact_lists(
     return Lists(*(part[:, :width].copy() for part in lists))
 
 
-def _by_tree(rows: Array, queries: Array, own: Array, width: int) -> Lists:
-    from scipy.spatial import KDTree
+def flat_lists(search_metric: str, rows: Any, queries: Any, own: Array, width: int) -> Lists:
+    """Return what `exact_lists` does, for rows that are not sorted into cells."""
+    dense = is_dense_euclidean(search_metric, rows)
+    centres = rows.mean(axis=0, keepdims=True) if dense else np.empty(0)
+    cells = Cells(rows, centres, np.array([0, rows.shape[0]]))
+    return exact_lists(search_metric, cells, queries, own, width)
 
-    tree = KDTree(rows, leafsize=24, balanced_tree=False)
-    lists = kernels.empty_lists(len(queries), width)
+
+def _by_tree(rows: Array, queries: Array, own: Array, lists: Lists) -> Lists:
+    order = tree_kernels.tree_order(rows, LANES)
+    tree = tree_kernels.build_tree(np.take(rows, order, axis=0))
+    # The last entry maps -1, which stands for no row, to itself.
+    row_at, place_of = np.append(order, np.int32(-1)), np.full(len(order) + 1, -1, np.int32)
+    place_of[order] = np.arange(len(order), dtype=np.int32)
     for span in spans(even_bounds(len(queries), _TREE_QUERIES)):
-        distances, nodes = tree.query(queries[span], width + 1)
-        # Drop the row itself, which ties may put anywhere, or else the farthest.
-        dropped = nodes == own[span, None]
-        dropped[:, -1] |= ~dropped.any(axis=1)
-        nodes[nodes == len(rows)] = -1
-        lists.nodes[span] = nodes[~dropped].reshape(-1, width)
-        lists.distances[span] = distances[~dropped].reshape(-1, width)
-        advance(edges=len(nodes) * width)
+        found = Lists(lists.nodes[span], lists.distances[span])
+        tree_kernels.nearest(tree, queries[span], place_of[own[span]], found)
+        found.nodes[:] = row_at[found.nodes]
+        advance(edges=found.nodes.size)
     return lists
 
 
