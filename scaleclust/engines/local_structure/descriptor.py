@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array, even_bounds, spans
-from scaleclust.engines.local_structure import kernels
+from scaleclust.engines.local_structure.math_kernels import LANES
+from scaleclust.engines.local_structure.shape_kernels import (
+    Geometry,
+    squared_distances,
+    tile_features,
+)
 
-_DISTANCE_FLOOR = np.float32(1e-6)
 _SPARSE_TILE = 1024
-# The power of length in each sum: over pairs, nearest members, triangles and tetrahedra.
-_DEGREES = np.array([2, -2, -1, 1, 4, 1, 2, 4, 6], np.float32)
 
 
 class Descriptor(NamedTuple):
@@ -33,18 +35,17 @@ class Descriptor(NamedTuple):
     @property
     def inside(self) -> Array:
         """(subsets, in-class members)."""
-        return _complements(self.size, self.n_outliers)
+        return self.geometry.inside
 
     @property
-    def simplex_sizes(self) -> list[int]:
-        """The corners of the simplices that can have a volume: triangles, then tetrahedra."""
-        return [c for c in (3, 4) if c <= min(self.n_columns + 1, self.size - self.n_outliers)]
+    def geometry(self) -> Geometry:
+        return _geometry(self)
 
     def squared_distances(self, rows: Any, members: Array) -> Array:
         """Return them for each pair of members: (pairs, neighbourhoods)."""
         pairs = _choices(self.size, 2)
         if isinstance(rows, np.ndarray):
-            return kernels.squared_distances(rows, members, pairs)
+            return squared_distances(rows, members, pairs)
         squared = np.empty((len(pairs), len(members)), np.float32)
         for span in spans(even_bounds(len(members), _SPARSE_TILE)):
             points = [rows[column] for column in members[span].T]
@@ -52,70 +53,33 @@ class Descriptor(NamedTuple):
         return squared
 
     def tiles(self, squared: Array, unit: float) -> Iterator[Array]:
-        """Yield the features of each tile of neighbourhoods. The last is padded to full width."""
-        for start in range(0, squared.shape[1], kernels.LANES):
-            tile = squared[:, start : start + kernels.LANES]
-            if missing := kernels.LANES - tile.shape[1]:
-                tile = np.pad(tile, ((0, 0), (0, missing)), "edge")
-            yield self.features(tile, unit)
-
-    def features(self, squared: Array, unit: float) -> Array:
-        """Describe every in-class subset: (features, subsets, neighbourhoods).
-
-        Each feature is the log of a sum over the subset, so no order of the members matters. The
-        first is the subset's extent, where a distance of 1 is `unit` long. The others are
-        measured against that extent, so they alone are kept when scale is to be ignored.
-        """
-        extent = np.maximum(squared.sum(axis=0), np.finfo(np.float32).tiny)
-        logs = self._sums(squared / extent + _DISTANCE_FLOOR)
-        np.log(logs, out=logs)
-        logs[1:] -= _DEGREES[1 : len(logs), None, None] / 2 * logs[0]
-        logs[0] += np.log(extent) + np.float32(2 * np.log(unit))
-        return logs[1:] if self.scale_invariant else logs
-
-    def _sums(self, squared: Array) -> Array:
-        distances, incidence = np.sqrt(squared), _incidence(self, 2)
-        sums = np.empty((7 + len(self.simplex_sizes), len(incidence), squared.shape[1]), np.float32)
-        powers = (squared, 1 / squared, 1 / distances, distances, squared * squared)
-        for out, values in zip(sums, powers, strict=False):
-            np.matmul(incidence, values, out=out)
-        kernels.nearest_sums(distances, _pair_numbers(self.size), self.inside, sums[5:7])
-        measures = (kernels.triangle_areas, kernels.tetrahedron_volumes)
-        for out, corners, measure in zip(sums[7:], self.simplex_sizes, measures, strict=False):
-            volumes = measure(squared, _simplex_edges(self.size, corners))
-            np.matmul(_incidence(self, corners), volumes, out=out)
-        return sums
+        """Yield the features of each tile: (features, subsets, LANES). The last is padded."""
+        for tile in range(-(-squared.shape[1] // LANES)):
+            yield tile_features(squared, tile, self.geometry, unit)
 
 
 @cache
 def _choices(size: int, count: int) -> Array:
-    return np.array(list(combinations(range(size), count)), np.int64)
+    chosen = list(combinations(range(size), count))
+    return np.array(chosen, np.int64).reshape(len(chosen), count)
 
 
 @cache
-def _complements(size: int, count: int) -> Array:
+def _geometry(descriptor: Descriptor) -> Geometry:
+    size, n_inside = descriptor.size, descriptor.size - descriptor.n_outliers
     # Complements come in the reverse of lexical order.
-    return _choices(size, size - count)[::-1].copy()
+    inside, pairs = _choices(size, n_inside)[::-1].copy(), _choices(size, 2)
+    is_inside, pair_of = np.zeros((len(inside), size), bool), np.zeros((size, size), np.int64)
+    np.put_along_axis(is_inside, inside, True, axis=1)
+    pair_of[*pairs.T] = pair_of[*pairs.T[::-1]] = np.arange(len(pairs))
 
+    def simplices(corners: int) -> Array:
+        has_volume = corners <= min(descriptor.n_columns + 1, n_inside)
+        return _choices(size if has_volume else 0, corners)
 
-@cache
-def _pair_numbers(size: int) -> Array:
-    numbers, (a, b) = np.zeros((size, size), np.int64), _choices(size, 2).T
-    numbers[a, b] = numbers[b, a] = np.arange(len(a))
-    return numbers
+    def edges(corners: int) -> Array:
+        ends = simplices(corners)[:, _choices(corners, 2)]
+        return np.ascontiguousarray(pair_of[ends[..., 0], ends[..., 1]])
 
-
-@cache
-def _simplex_edges(size: int, corners: int) -> Array:
-    simplices, (a, b) = _choices(size, corners), _choices(corners, 2).T
-    return np.ascontiguousarray(_pair_numbers(size)[simplices[:, a], simplices[:, b]])
-
-
-@cache
-def _incidence(descriptor: Descriptor, corners: int) -> Array:
-    """Return a 0/1 matrix that says which simplices lie wholly inside each subset."""
-    is_inside = np.zeros((len(descriptor.inside), descriptor.size), bool)
-    np.put_along_axis(is_inside, descriptor.inside, True, axis=1)
-    return np.ascontiguousarray(
-        is_inside[:, _choices(descriptor.size, corners)].all(axis=2), np.float32
-    )
+    has = (np.ascontiguousarray(is_inside[:, simplices(c)].all(axis=2), "f4") for c in (2, 3, 4))
+    return Geometry(inside, pair_of, edges(3), edges(4), *has, descriptor.scale_invariant)

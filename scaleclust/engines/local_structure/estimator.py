@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+from sklearn.utils import ClassifierTags, Tags
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import ScaleclustWarning
@@ -172,6 +173,11 @@ class LocalStructure(StructureParameters, Engine):
             return recall(self._clustering)
         settings = self.from_dict(self._origin.parameters)
         return predict(runtime, rows, settings, self._clustering, graph)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags = ClassifierTags()
+        return tags
 
     def _was_labelled(self, rows: Any) -> bool:
         """Whether this is the very point set that came with labels, which still hold for it."""

@@ -7,10 +7,11 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.engines.local_structure.coherence import Survey
-from scaleclust.engines.local_structure.kernels import LANES
 from scaleclust.engines.local_structure.likelihood import fit_likelihood, refined
+from scaleclust.engines.local_structure.math_kernels import LANES
 from scaleclust.engines.local_structure.pilot import Pilot
 from scaleclust.engines.local_structure.propagation import Prior, Schedule, infer
+from scaleclust.engines.local_structure.shape_kernels import Densities, tile_purities, weigh
 from scaleclust.engines.local_structure.structure import Structure
 
 EXAMPLE_WEIGHT, EM_WEIGHT = 4.0, 3.0
@@ -83,8 +84,7 @@ def em_rounds(lesson: Lesson, start: Array, known: Array, n_classes: int) -> Ite
         if standing is not None:
             _favour_best_subsets(weights, standing)
         likelihood = fit_likelihood(pilot.features, weights)
-        structure = Structure(pilot.descriptor, likelihood, np.ones(n_classes), lesson.weight)
-        structure, table, best, standing = _evaluate(structure, pilot, labels)
+        structure, table, best, standing = _evaluate(likelihood, lesson, labels)
         result = Round(structure, infer(pilot.members, table, prior, schedule)[0], best)
         del table
         yield result
@@ -113,25 +113,29 @@ def _favour_best_subsets(weights: Array, standing: Array) -> None:
 
 
 def _evaluate(
-    structure: Structure, pilot: Pilot, labels: Array
+    likelihood: Densities, lesson: Lesson, labels: Array
 ) -> tuple[Structure, Array, Array, Array]:
-    """Return the model with its gains, its table, the best purities, and the drawn subsets' share.
-
-    A vague class seldom looks pure, so the gains bring the others down to its level.
-    """
-    count, n_classes = len(pilot.members), len(structure.gains)
+    """Return the model, its table, each best purity, and each drawn subset's share of that."""
+    pilot, n_classes = lesson.pilot, likelihood.coefficients.shape[1] - 1
+    count, no_gains = len(pilot.members), np.ones(n_classes, np.float32)
     shape = (-(-count // LANES), n_classes, len(pilot.descriptor.left_out), LANES)
     table, best, drawn = np.empty(shape, np.uint16), [], []
-    for tile, purity in enumerate(structure.purities(pilot.squared, pilot.unit)):
+    for tile, features in enumerate(pilot.descriptor.tiles(pilot.squared, pilot.unit)):
+        purity = tile_purities(features, likelihood)
         subsets = pilot.subsets[tile * LANES : (tile + 1) * LANES]
         best.append(purity.max(axis=1)[:, : len(subsets)])
         drawn.append(purity[:, subsets, np.arange(len(subsets))[:, None]] / best[-1][:, :, None])
-        table[tile] = structure.weighed(purity)
-    best, centres = np.hstack(best).T, labels[:count]
-    own = np.bincount(centres, best[np.arange(count), centres], n_classes)
-    typical = (own + 1) / (np.bincount(centres, minlength=n_classes) + 1)
-    gains = (max(typical.min(), 0.5) / np.maximum(typical, 0.5)).astype(np.float32)
-    for tile in table:
-        tile[:] = np.rint(tile * gains[:, None, None] ** structure.weight)
-    standing = np.concatenate(drawn, axis=1).reshape(n_classes, -1)
-    return structure._replace(gains=gains), table, best, standing
+        weigh(purity, no_gains, lesson.weight, table[tile])
+    best_purity = np.hstack(best).T
+    gains = _gains(best_purity, labels[:count])
+    np.multiply(table, gains[:, None, None] ** lesson.weight, out=table, casting="unsafe")
+    structure = Structure(pilot.descriptor, likelihood, gains, lesson.weight)
+    return structure, table, best_purity, np.concatenate(drawn, axis=1).reshape(n_classes, -1)
+
+
+def _gains(best_purity: Array, labels: Array) -> Array:
+    """Bring every class down to the usual purity of the vaguest, which they would else overrun."""
+    count, n_classes = best_purity.shape
+    totals = np.bincount(labels, best_purity[np.arange(count), labels], n_classes)
+    usual = np.maximum((totals + 1) / (np.bincount(labels, minlength=n_classes) + 1), 0.5)
+    return (usual.min() / usual).astype(np.float32)

@@ -4,13 +4,11 @@ Each class has a mixture of two Gaussians, and one more describes subsets of mix
 rule turns them into P(all of class l | features), which can be compared between subsets.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.engines.local_structure.kernels import quadratic_terms
-from scaleclust.engines.local_structure.propagation import LEAST_LOG
+from scaleclust.engines.local_structure.math_kernels import LEAST_LOG
+from scaleclust.engines.local_structure.shape_kernels import Densities, fill_products
 
 _LEAST_VARIANCE = 1e-6
 _RIDGE = 1e-3
@@ -20,27 +18,6 @@ _EM_STEPS = 6
 _ADAM_STEPS, _ADAM_BATCH, _ADAM_RATE = 600, 1024, 0.01
 
 
-class Likelihood(NamedTuple):
-    centre: Array
-    """float32, (features,)"""
-    whitening: Array
-    """float32, (features, features)"""
-    coefficients: Array
-    """float32, (components, classes + 1, terms): log densities, as sums of quadratic terms."""
-
-    @property
-    def n_classes(self) -> int:
-        return self.coefficients.shape[1] - 1
-
-    def terms(self, features: Array) -> Array:
-        return quadratic_terms(self.whitening @ (features - self.centre[:, None]))
-
-    def purity(self, features: Array) -> Array:
-        """Return P(all of class l | features) for (features, subsets), as (classes, subsets)."""
-        densities = _relative_densities(self.coefficients, self.terms(features)).sum(axis=0)
-        return densities[:-1] / densities.sum(axis=0)
-
-
 def whitening_of(features: Array) -> tuple[Array, Array]:
     """Return the centre and the symmetric matrix that give features a unit covariance."""
     variances, axes = np.linalg.eigh(np.cov(features, bias=True))
@@ -48,21 +25,21 @@ def whitening_of(features: Array) -> tuple[Array, Array]:
     return features.mean(axis=1, dtype=np.float64).astype(np.float32), whitening.astype(np.float32)
 
 
-def fit_likelihood(features: Array, weights: Array) -> Likelihood:
+def fit_likelihood(features: Array, weights: Array) -> Densities:
     """Fit a mixture for each row of `weights`: each class, then the mixed subsets."""
-    whitened = Likelihood(*whitening_of(features), np.empty(0))
-    terms, mixtures = whitened.terms(features), []
+    centre, whitening = whitening_of(features)
+    terms, mixtures = _quadratic_terms(features, centre, whitening), []
     for weight in weights:
         (used,) = np.nonzero(weight > _NEGLIGIBLE_WEIGHT)
         mixtures.append(_fit_mixture(terms[:, used], weight[used], len(features)))
-    return whitened._replace(coefficients=np.stack(mixtures, axis=1))
+    return Densities(centre, whitening, np.stack(mixtures, axis=1))
 
 
 def refined(
-    likelihood: Likelihood, features: Array, tags: Array, rng: np.random.Generator
-) -> Likelihood:
+    likelihood: Densities, features: Array, tags: Array, rng: np.random.Generator
+) -> Densities:
     """Raise the conditional likelihood of the tags by Adam, which costs nothing at inference."""
-    terms = np.ascontiguousarray(likelihood.terms(features).T)
+    terms = np.ascontiguousarray(_quadratic_terms(features, *likelihood[:2]).T)
     coefficients = likelihood.coefficients.copy()
     mean, power = np.zeros_like(coefficients), np.zeros_like(coefficients)
     columns = np.arange(min(_ADAM_BATCH, len(tags)))
@@ -81,6 +58,15 @@ def refined(
         rate = _ADAM_RATE * (1 - step / n_steps) * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)
         coefficients += rate * mean / (np.sqrt(power) + 1e-3)
     return likelihood._replace(coefficients=coefficients)
+
+
+def _quadratic_terms(features: Array, centre: Array, whitening: Array) -> Array:
+    """Return 1, each whitened feature, and each product of two, as rows."""
+    size, count = features.shape
+    terms = np.ones(((size + 1) * (size + 2) // 2, count), np.float32)
+    terms[1 : 1 + size] = whitening @ (features - centre[:, None])
+    fill_products(terms, size)
+    return terms
 
 
 def _relative_densities(coefficients: Array, terms: Array) -> Array:

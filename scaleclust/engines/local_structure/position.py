@@ -21,8 +21,6 @@ from scaleclust.runtime import Runtime, load_rows
 _MOST_STEPS = 200
 _CLASSES_AT_ONCE = 16
 _LARGEST_MARGIN = 0.999
-# Messages count each neighbour's opinion several times, and the prior must hold its own.
-_PRIOR_POWER = 3
 
 
 class Votes(NamedTuple):
@@ -31,7 +29,7 @@ class Votes(NamedTuple):
     """float32, from 0 for a tie to 1 for no rival."""
 
     def prior(self) -> Prior:
-        odds = 2 * _PRIOR_POWER * np.arctanh(np.minimum(self.margins, _LARGEST_MARGIN))
+        odds = 2 * np.arctanh(np.minimum(self.margins, _LARGEST_MARGIN))
         return Prior(self.labels, odds.astype(np.float32))
 
     def probabilities(self, n_classes: int) -> Array:

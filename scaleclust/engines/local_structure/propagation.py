@@ -6,13 +6,11 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.events import advance
-from scaleclust.engines.local_structure import kernels
-from scaleclust.engines.local_structure.kernels import LANES, Coupling
+from scaleclust.engines.local_structure.kernels import Coupling, softmax, updated_messages
+from scaleclust.engines.local_structure.math_kernels import LANES
 
 CERTAIN = np.float32(1000)
 """The log odds of a given label, which no messages can overturn."""
-LEAST_LOG = np.float32(-60)
-"""Probabilities are floored here, to keep clear of denormal numbers."""
 
 
 class Prior(NamedTuple):
@@ -52,13 +50,6 @@ class Convergence(NamedTuple):
     converged: bool
 
 
-def softmax(scores: Array) -> Array:
-    weights = kernels.relative_to_top(scores)
-    np.exp(np.maximum(weights, LEAST_LOG, out=weights), out=weights)
-    weights /= weights @ np.ones((weights.shape[1], 1), np.float32)
-    return weights
-
-
 def total_variation(beliefs: Array, previous: Array) -> float:
     return float(abs(beliefs - previous).sum(dtype=np.float64)) / 2
 
@@ -70,11 +61,8 @@ def sweep(
     if messages is None:
         shape = (-(-len(members) // LANES), members.shape[1], beliefs.shape[1], LANES)
         messages = np.ones(shape, np.float32)
-    messages = kernels.updated_messages(members, table, beliefs, messages, coupling)
-    evidence = np.zeros_like(beliefs)
-    kernels.add_by_node(members, np.log(messages), evidence)
     advance(edges=members.size)
-    return messages, evidence
+    return updated_messages(members, table, beliefs, messages, coupling)
 
 
 def infer(

@@ -1,6 +1,5 @@
 """A learnt model of local structure, and the table of likelihoods that inference reads."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +7,10 @@ import numpy as np
 from scaleclust.core.arrays import Array
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
-from scaleclust.engines.local_structure.kernels import LANES, TABLE_UNIT
-from scaleclust.engines.local_structure.likelihood import Likelihood
-from scaleclust.engines.local_structure.propagation import softmax
+from scaleclust.engines.local_structure.kernels import TABLE_UNIT, softmax
+from scaleclust.engines.local_structure.math_kernels import LANES
+from scaleclust.engines.local_structure.shape_kernels import Densities, likelihood_table
 
-_LEAST_PURITY = np.float32(1e-4)
 _BIAS_PENALTY = 1.0
 
 
@@ -52,33 +50,17 @@ class Calibration(NamedTuple):
 
 class Structure(NamedTuple):
     descriptor: Descriptor
-    likelihood: Likelihood
+    likelihood: Densities
     gains: Array
     """float32, (classes,): scales each class's purity, so that none starves the others."""
     weight: float
     """The power to which the likelihood is raised."""
 
-    def purities(self, squared: Array, unit: float) -> Iterator[Array]:
-        """Yield P(all of class l | subset) for each tile: (classes, subsets, LANES)."""
-        for features in self.descriptor.tiles(squared, unit):
-            purity = self.likelihood.purity(features.reshape(len(features), -1))
-            yield purity.reshape(len(purity), -1, LANES)
-
     def table(self, squared: Array, unit: float) -> Array:
-        """Return the weight of every state of these neighbourhoods, in fixed point."""
-        shape = (-(-squared.shape[1] // LANES), len(self.gains), len(self.descriptor.left_out))
-        table = np.empty((*shape, LANES), np.uint16)
-        for tile, purity in zip(table, self.purities(squared, unit), strict=True):
-            tile[:] = self.weighed(purity)
+        """Return the weight of every state of the neighbourhoods with these squared distances."""
         advance(edges=squared.size)
-        return table
-
-    def weighed(self, purity: Array) -> Array:
-        """Turn one tile's purities into table entries, in place."""
-        purity *= self.gains[:, None, None]
-        np.power(np.maximum(purity, _LEAST_PURITY, out=purity), self.weight, out=purity)
-        purity *= TABLE_UNIT
-        return np.rint(purity, out=purity)
+        geometry = self.descriptor.geometry
+        return likelihood_table(squared, geometry, unit, self.likelihood, self.gains, self.weight)
 
     def arrays(self) -> dict[str, Array]:
         parts = self.likelihood._asdict() | {"gains": self.gains}
@@ -89,7 +71,7 @@ class Structure(NamedTuple):
 
     @classmethod
     def restore(cls, arrays: dict[str, Array], model: dict[str, Any]) -> "Structure":
-        likelihood = Likelihood(*(arrays[f"structure_{name}"] for name in Likelihood._fields))
+        likelihood = Densities(*(arrays[f"structure_{name}"] for name in Densities._fields))
         gains = arrays["structure_gains"]
         return cls(Descriptor(**model["descriptor"]), likelihood, gains, model["weight"])
 

@@ -11,13 +11,12 @@ import numpy as np
 
 from scaleclust.core.arrays import Array, spans
 from scaleclust.core.events import advance
-from scaleclust.engines.local_structure.kernels import Coupling
+from scaleclust.engines.local_structure.kernels import Coupling, softmax
 from scaleclust.engines.local_structure.layout import Footprint, Layout, Patch
 from scaleclust.engines.local_structure.propagation import (
     Convergence,
     Prior,
     Schedule,
-    softmax,
     sweep,
     total_variation,
 )
