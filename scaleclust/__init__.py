@@ -18,8 +18,15 @@ from scaleclust.engines import ENGINES
 from scaleclust.telemetry import prometheus
 
 if TYPE_CHECKING:
+    from scaleclust.engines.csbm.estimator import ContextualSBM
     from scaleclust.engines.forest.estimator import BayesianSpanningForest
+    from scaleclust.engines.forest.literal import SpanningForestPosterior
+    from scaleclust.engines.linkage.distortion import merge_distortion
+    from scaleclust.engines.linkage.estimator import RobustSingleLinkage
+    from scaleclust.engines.linkage.sampling import sample_until_stable
     from scaleclust.engines.loading import load
+    from scaleclust.engines.local_structure.estimator import LocalStructure
+    from scaleclust.engines.mixture.estimator import GaussianMixture
     from scaleclust.neighbors.build import knn_graph
     from scaleclust.neighbors.graph import NeighborGraph
     from scaleclust.runtime.settings import resources
@@ -28,29 +35,39 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BayesianSpanningForest",
+    "ContextualSBM",
     "CorruptDataError",
+    "GaussianMixture",
     "InputError",
+    "LocalStructure",
     "NeighborGraph",
     "OutputError",
     "ParameterError",
     "ResourceError",
+    "RobustSingleLinkage",
     "ScaleclustError",
     "ScaleclustWarning",
+    "SpanningForestPosterior",
     "__version__",
     "knn_graph",
     "load",
+    "merge_distortion",
     "open_rows",
     "resources",
+    "sample_until_stable",
     "show_progress",
 ]
 
 # Imported on first use, so that the command line starts quickly.
 _MODULES = {entry.class_name: entry.module for entry in ENGINES.values()} | {
     "NeighborGraph": "scaleclust.neighbors.graph",
+    "SpanningForestPosterior": "scaleclust.engines.forest.literal",
     "knn_graph": "scaleclust.neighbors.build",
     "load": "scaleclust.engines.loading",
+    "merge_distortion": "scaleclust.engines.linkage.distortion",
     "open_rows": "scaleclust.storage.sources",
     "resources": "scaleclust.runtime.settings",
+    "sample_until_stable": "scaleclust.engines.linkage.sampling",
     "show_progress": "scaleclust.telemetry.progress",
 }
 

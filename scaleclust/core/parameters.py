@@ -1,14 +1,17 @@
 """One definition of a set of parameters, for Python, the command line and job files."""
 
-from collections.abc import Generator
+import inspect
+from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from functools import cache
-from typing import Annotated, Any, ClassVar, Self
+from functools import cache, wraps
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from scaleclust.core.errors import ParameterError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,17 +54,17 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 
 @contextmanager
-def explained_as_parameters(owner: str) -> Generator[None]:
+def explained_as_parameters(owner: str, subject: str = "the settings") -> Generator[None]:
     """Turn pydantic's report into one message."""
     try:
         yield
     except ValidationError as report:
-        faults = "; ".join(dict.fromkeys(map(_explain, report.errors())))
+        faults = "; ".join(dict.fromkeys(_explain(fault, subject) for fault in report.errors()))
         raise ParameterError(f"{owner}: {faults}.") from None
 
 
-def _explain(fault: Any) -> str:
-    name = fault["loc"][0] if fault["loc"] else "the settings"
+def _explain(fault: Any, subject: str) -> str:
+    name = fault["loc"][0] if fault["loc"] else subject
     if fault["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
         return f"{name} is not a known setting"
     if fault["type"] == "missing":
@@ -69,3 +72,20 @@ def _explain(fault: Any) -> str:
     if fault["type"] == "value_error":
         return str(fault["ctx"]["error"])
     return f"{name} is {fault['input']!r:.60}, but {fault['msg'].replace('Input', 'it', 1)}"
+
+
+def checked_arguments(function: Function) -> Function:
+    """Check a call's arguments against the bounds in its `Annotated` types."""
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = signature.bind(*args, **kwargs)
+        for name, value in bound.arguments.items():
+            if "Annotated" in repr(annotation := signature.parameters[name].annotation):
+                with explained_as_parameters(call.__name__, name):
+                    adapter = TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
+                    bound.arguments[name] = adapter.validate_python(value)
+        return function(*bound.args, **bound.kwargs)
+
+    return cast("Function", call)

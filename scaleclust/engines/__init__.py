@@ -23,4 +23,8 @@ class Entry(NamedTuple):
 
 ENGINES = {
     "forest": Entry("forest", "BayesianSpanningForest", "Bayesian spanning forest."),
+    "linkage": Entry("linkage", "RobustSingleLinkage", "Robust single linkage: a density tree."),
+    "mixture": Entry("mixture", "GaussianMixture", "Gaussian mixture, chosen by BIC."),
+    "csbm": Entry("csbm", "ContextualSBM", "Contextual block model: a graph with features."),
+    "local-structure": Entry("local_structure", "LocalStructure", "Classes by their local shape."),
 }

@@ -46,20 +46,29 @@ class Reference:
     def choose(
         cls, runtime: Runtime, rows: Rows, graph: NeighborGraph, labels: Array, confidence: Array
     ) -> "Reference":
-        """Keep every node if they fit. Else favour small clusters and the edges of clusters.
+        """Choose among a graph's nodes. `labels` and `confidence` are per node."""
+        return cls.among(runtime, rows, graph.first_rows(), graph.space, labels, confidence)
 
-        `labels` and `confidence` are per node.
-        """
+    @classmethod
+    def among(
+        cls,
+        runtime: Runtime,
+        rows: Rows,
+        numbers: Array,
+        space: Space,
+        labels: Array,
+        confidence: Array,
+    ) -> "Reference":
+        """Keep all these rows if they fit. Else favour small clusters and the edges of clusters."""
         size = int(min(MOST_ROWS, max(MOST_BYTES / 4 / rows.values_per_row, _VOTERS)))
         with runtime.stage("reference"):
-            numbers = graph.first_rows()
             if len(numbers) > size:
                 keys = generator(0, "reference").random(len(numbers), np.float32)
                 keys *= np.sqrt(np.bincount(labels + 1), dtype=np.float32)[labels + 1]
                 keys /= 1 + _DOUBT_WEIGHT * (1 - confidence)
                 numbers = numbers[np.argpartition(keys, size)[:size]]
             numbers = np.sort(numbers)
-            return cls(numbers, graph.space.prepare(rows.take(runtime, numbers)), graph.space)
+            return cls(numbers, space.prepare(rows.take(runtime, numbers)), space)
 
     def arrays(self) -> dict[str, Array]:
         if sparse.issparse(self.rows):

@@ -57,6 +57,11 @@ class Blocks:
     def select(self, indices: Iterable[int]) -> "Blocks":
         return Blocks((self.refs[index] for index in indices), None, self.leases)
 
+    def joined(self, cuts: list[int]) -> "Blocks":
+        """Return one block for each run between cuts: the list of the blocks in that run."""
+        runs = (Call(_listed, tuple(self.refs[span])) for span in spans(cuts))
+        return Blocks(runs, None, self.leases)
+
     def __len__(self) -> int:
         return len(self.refs)
 
@@ -68,6 +73,10 @@ class Blocks:
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy must not depend on workers or scratch space that the original keeps alive.
         return Blocks, (list(self),)
+
+
+def _listed(*blocks: Any) -> list[Any]:
+    return list(blocks)
 
 
 def calls(arguments: Sequence[Any]) -> list[tuple[Any, ...]]:

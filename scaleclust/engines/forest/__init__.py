@@ -1,0 +1,1 @@
+"""The Bayesian spanning forest of Duan and Roy, on the neighbour graph."""

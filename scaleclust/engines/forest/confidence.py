@@ -1,0 +1,84 @@
+"""Confidence: root memberships rank the nodes, and the clusters' overlap sets the level."""
+
+import numpy as np
+from scipy.special import expit
+
+from scaleclust.core.arrays import Array, stack
+from scaleclust.core.events import advance
+from scaleclust.engines.forest.contraction import contract
+from scaleclust.engines.forest.graph_kernels import crossing_shares
+from scaleclust.engines.forest.hierarchy import LEAF_NODES, Tree
+from scaleclust.engines.forest.membership import one_hot, solve_memberships
+from scaleclust.engines.forest.tree_kernels import pieces_of
+from scaleclust.engines.forest.weights import WeightedGraph
+from scaleclust.graphs.kernels import Csr
+from scaleclust.kernels.tally import TopFew
+from scaleclust.runtime import Runtime
+
+_FEW = 3
+_FINE_SWEEPS, _COARSE_SWEEPS = 3, 12
+_PIECES_ACROSS, _MOST_PIECES = 8, 2**15
+# Measured on Gaussians of 2 to 24 dimensions, 3 to 4.6 standard deviations apart.
+_ERRORS_PER_CROSSING = 0.55
+_SLOPES = np.geomspace(0.05, 8, 48)
+_SAMPLED = 2**13
+
+
+def node_confidence(
+    runtime: Runtime,
+    graph: WeightedGraph,
+    tree: Tree,
+    leaf_labels: Array,
+    labels: Array,
+    width: int,
+) -> Array:
+    """Return the chance that each node's label is right, given the clusters."""
+    adjacency = graph.adjacency
+    crossing = stack(runtime.map(_crossing, adjacency.blocks, adjacency.local(labels)))
+    if not crossing.any():
+        return np.ones(len(labels), np.float32)
+    # Edges cross within one neighbourhood of a boundary, but clusters overlap over a share of
+    # their whole width, which is this many neighbourhoods.
+    widths = np.maximum(np.bincount(labels) / width, 1) ** (1 / graph.dimension)
+    error_rate = _ERRORS_PER_CROSSING * (np.bincount(labels, crossing) @ widths) / len(labels)
+    del crossing
+    roots = _spread_roots(runtime, graph, tree, leaf_labels) or one_hot(labels)
+    top = solve_memberships(runtime, adjacency, roots, 1.0, _FINE_SWEEPS, _FEW)
+    del roots
+    own, other = np.full((2, len(labels)), 1e-30, np.float32)
+    for slot_labels, shares in zip(top.labels.T, top.shares.T, strict=True):
+        own += np.where(slot_labels == labels, shares, 0)
+        other += np.where(slot_labels == labels, 0, shares)
+    log_odds = np.where(other > 1e-29, np.log(own) - np.log(other), np.inf)
+    return expit(_slope(log_odds, error_rate) * log_odds)
+
+
+def _spread_roots(
+    runtime: Runtime, graph: WeightedGraph, tree: Tree, leaf_labels: Array
+) -> TopFew | None:
+    """Solve on pieces an eighth of a cluster wide, where single edges are too short for that."""
+    nodes, n_clusters = tree.sums(), leaf_labels.max() + 1
+    n_pieces = n_clusters * _PIECES_ACROSS**graph.dimension
+    if nodes[-1] / n_pieces < LEAF_NODES / 2 or n_clusters * _PIECES_ACROSS > _MOST_PIECES:
+        return None
+    is_split = nodes[tree.n_leaves :] > 1.5 * nodes[-1] / min(n_pieces, _MOST_PIECES)
+    piece = pieces_of(tree.children, is_split, tree.n_leaves)[0]
+    # A cluster smaller than a piece is a piece of its own.
+    names, piece = np.unique(piece * np.int64(n_clusters) + leaf_labels, return_inverse=True)
+    piece = piece.astype(np.int32)[tree.leaf_of_node]
+    coarse = contract(runtime, graph.adjacency, piece)
+    roots = one_hot((names % n_clusters).astype(np.int32))
+    top = solve_memberships(runtime, coarse, roots, 1.0, _COARSE_SWEEPS, _FEW - 1)
+    return TopFew(np.take(top.labels, piece, axis=0), np.take(top.shares, piece, axis=0))
+
+
+def _slope(log_odds: Array, error_rate: float) -> np.float32:
+    """Return the factor on the log odds at which the mean doubt is nearest the error rate."""
+    sample = np.sort(log_odds)[:: max(len(log_odds) // _SAMPLED, 1)]
+    doubts = expit(-np.outer(_SLOPES.astype(np.float32), sample)).mean(axis=1)
+    return np.float32(_SLOPES[abs(doubts - error_rate).argmin()])
+
+
+def _crossing(block: Csr, labels: Array) -> Array:
+    advance(edges=len(block.columns))
+    return crossing_shares(block, labels)

@@ -1,0 +1,107 @@
+"""The forest's parameters and public methods."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+
+from pydantic import Field
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.parameters import checked_arguments
+from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.runtime import Runtime
+
+if TYPE_CHECKING:
+    from scaleclust.engines.forest.draws import PartitionDraws
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class BayesianSpanningForest(GraphEngine):
+    """Clusters from the Bayesian spanning forest on the neighbour graph.
+
+    `sample_partitions` and `root_memberships` are the model's posterior. The labels and the
+    confidence are our decision rule on it.
+    """
+
+    engine_name: ClassVar[str] = "forest"
+
+    resolution: Annotated[float, Field(gt=0)] = 1.0
+    """Without n_clusters, make this many times the natural number of clusters."""
+    min_cluster_size: Annotated[int, Field(ge=1)] | None = None
+    """The fewest rows in a cluster. By default 10, or fewer if n_clusters needs that."""
+
+    def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
+        """Cluster the rows of `X`. `graph` is their graph from `knn_graph`, or its path."""
+        return self._fit(X, graph=graph)
+
+    def _cluster(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
+        from scaleclust.engines.forest import algorithm
+
+        return algorithm.fit(runtime, rows, self, inputs["graph"])
+
+    def cut(self, n_clusters: int | None = None, *, resolution: float | None = None) -> Self:
+        """Return the estimator that a fit with these settings would give, with no neighbour search."""
+        from scaleclust.engines.forest import algorithm
+
+        changes: dict[str, Any] = {"n_clusters": n_clusters}
+        if resolution is not None:
+            changes["resolution"] = resolution
+        return self._derive(
+            changes, lambda settings, runtime: algorithm.recut(runtime, self._clustering, settings)
+        )
+
+    @property
+    def escape_(self) -> Array:
+        """For each cluster, the root weight below which it joins the rest."""
+        return self._clustering.arrays["cluster_escape"]
+
+    @property
+    def cohesion_(self) -> Array:
+        """For each cluster, the root weight above which it falls apart."""
+        return self._clustering.arrays["cluster_cohesion"]
+
+    @checked_arguments
+    def sample_partitions(
+        self,
+        n_draws: Annotated[int, Field(ge=1)],
+        *,
+        root_weight: Annotated[float, Field(gt=0)] | None = None,
+        random_state: Annotated[int, Field(ge=0)] | None = None,
+    ) -> "PartitionDraws":
+        """Draw exact partitions from the posterior, by Wilson's algorithm, across the workers.
+
+        Parameters
+        ----------
+        n_draws
+            How many partitions to draw.
+        root_weight
+            q, where a node's root weight is q times its degree. A draw has about n q more trees
+            than the graph has separate parts. By default n q is a tenth of `n_clusters_`.
+        random_state
+            The seed. By default the fit's.
+        """
+        from scaleclust.engines.forest import posterior
+
+        seed = self._origin.seed if random_state is None else random_state
+        with Runtime.start(self.engine_name) as runtime:
+            return posterior.sample(runtime, self._clustering, n_draws, root_weight, seed)
+
+    @checked_arguments
+    def root_memberships(
+        self,
+        top: Annotated[int, Field(ge=1, le=64)] = 3,
+        *,
+        root_weight: Annotated[float, Field(ge=1e-3)] = 1.0,
+        tol: Annotated[float, Field(ge=1e-7, lt=1)] = 1e-3,
+    ) -> tuple[Any, Any]:
+        """Return the clusters in which each row's root most probably lies, and the probabilities.
+
+        Both have shape (rows, top), most probable first, padded with -1 and 0. They solve
+        (L + Q) U = Q Y to within `tol`, where Y marks the labels and Q is `root_weight` times the
+        degrees. Where more than `top` clusters meet, the probabilities are lower bounds.
+        """
+        from scaleclust.engines.forest import posterior
+
+        with Runtime.start(self.engine_name) as runtime:
+            found = posterior.memberships(runtime, self._clustering, top, root_weight, tol)
+        return self._per_row(found.labels), self._per_row(found.shares)

@@ -1,0 +1,162 @@
+"""Choosing a cut of the merge tree. This is our decision rule, not the paper's estimator.
+
+Two groups have even odds of being one tree when the root weight equals their normalised cut. So
+an item is one cluster for root weights between its *escape*, the normalised cut to the rest, and
+its *cohesion*, the normalised cut between its children. The wider that range, the better it is.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, xlogy
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.errors import ParameterError
+from scaleclust.engines.forest.hierarchy import LEAF_NODES, Tree
+from scaleclust.engines.forest.tree_kernels import heirs, pieces_of, split_order, subtree_sums
+
+# These were fitted on half of the battery and on generated data; see docs/forest.md.
+_CHANCE_BASE, _CHANCE_PER_DIMENSION, _CHANCE_PER_NODE = -0.95, 4.8, 1.25
+_SLOPE, _BREAK_EVEN, _CROWDING = 0.65, 0.5, 1.5
+_BALANCE, _DETAIL = 0.45, 0.06
+_CHANCE_MERIT, _FAR_BETTER = 0.25, 0.35
+# No edge at all is as good as this share of one node's weight.
+_LEAST_BOUNDARY = 1e-3
+
+
+class Selection(NamedTuple):
+    labels: Array
+    """For each leaf its cluster, the largest first."""
+    is_stray: Array
+    """Leaves that split off in a group too small for a cluster. Their labels are only a guess."""
+    escape: Array
+    cohesion: Array
+    least_rows: int
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """Every item of the tree, as a possible cluster."""
+
+    tree: Tree
+    dimension: float
+    rows: Array
+    escape: Array
+    cohesion: Array
+    quality: Array
+    """From 0 to 1; one half is as wide a range as chance gives."""
+
+    @classmethod
+    def score(cls, tree: Tree, counts: Array, dimension: float) -> "Candidates":
+        nodes, volumes = tree.sums(), subtree_sums(tree.children, tree.leaf_volumes)
+        escape = tree.boundaries / (volumes * np.maximum(1 - volumes / volumes[-1], 1e-12))
+        cohesion = np.ones(len(nodes))
+        cohesion[tree.n_leaves :] = np.minimum(
+            tree.cuts * (1 / volumes[tree.children]).sum(axis=1), 1
+        )
+        # Escape counts every neighbour, and the parent's cohesion only the closest. Use both.
+        joining, floor = np.zeros(len(nodes)), _LEAST_BOUNDARY / nodes
+        joining[tree.children] = cohesion[tree.n_leaves :, None]
+        log_range = np.log(cohesion / np.sqrt((escape + floor) * (joining + floor)) + 1e-30)
+        # Chance makes wider ranges where cuts have few edges: in few dimensions and in small items.
+        log_range -= _CHANCE_BASE + _CHANCE_PER_DIMENSION / dimension**1.4
+        log_range -= _CHANCE_PER_NODE * np.log(nodes[-1]) / np.sqrt(nodes)
+        return cls(tree, dimension, tree.sums(counts), escape, cohesion, expit(_SLOPE * log_range))
+
+    @cached_property
+    def shares(self) -> Array:
+        return self.rows / self.rows[-1]
+
+    def gains(self, values: Array, least_rows: int) -> Array:
+        """Return what undoing each merge adds to the sum of the clusters' values."""
+        values = np.where(self.rows >= least_rows, values, 0)
+        return values[self.tree.children].sum(axis=1) - values[self.tree.n_leaves :]
+
+    def adds_cluster(self, least_rows: int) -> Array:
+        return (self.rows[self.tree.children] >= least_rows).all(axis=1)
+
+    def entropy(self) -> Array:
+        return -xlogy(self.shares, self.shares)
+
+    def order(self, values: Array, least_rows: int) -> Array:
+        """Order the splits so that each number of clusters has a high sum of values."""
+        costs = self.adds_cluster(least_rows).astype(float)
+        return split_order(self.tree.children, self.gains(values, least_rows), costs)
+
+    def even_order(self, least_rows: int) -> Array:
+        """Order the splits for high quality and even sizes."""
+        return self.order(self.shares * self.quality + _BALANCE * self.entropy(), least_rows)
+
+    def best_level(self, order: Array, least_rows: int) -> Array:
+        """Return the start of an order that has the most merit: none, if chance explains it."""
+        merits = self.shares * (1 - self.shares) ** _CROWDING * (self.quality - _BREAK_EVEN)
+        merit = np.cumsum(self.gains(merits, least_rows)[order])
+        if not len(order) or merit.max() < _CHANCE_MERIT / np.sqrt(len(self.tree.leaf_of_node)):
+            return order[:0]
+        # In many dimensions, levels of nearly equal merit abound, and the finer serve users better.
+        detail = _DETAIL * (1 - 1 / self.dimension) ** 2 * self.entropy()
+        return order[: np.argmax(merit + np.cumsum(self.gains(detail, least_rows)[order])) + 1]
+
+    def mended(self, splits: Array, least_rows: int) -> Array:
+        """Return the splits, changed wherever a coarser or finer cut is far better.
+
+        Even sizes would otherwise shred a large cluster to reach small ones, or lump the small.
+        """
+        quality = np.append(self.quality[:-1], _BREAK_EVEN)
+        quality[self.pieces(splits)[1]] += _FAR_BETTER
+        order = self.order(self.shares * quality, least_rows)
+        totals = np.cumsum(self.gains(self.shares * quality, least_rows)[order])
+        return order[: np.argmax(np.append(0, totals))]
+
+    def pieces(self, splits: Array) -> tuple[Array, Array]:
+        return pieces_of(self.tree.children, self.marked(splits), self.tree.n_leaves)
+
+    def marked(self, splits: Array) -> Array:
+        is_split = np.zeros(len(self.tree.children), bool)
+        is_split[splits] = True
+        return is_split
+
+
+def select(
+    candidates: Candidates, n_clusters: int | None, resolution: float, min_cluster_size: int | None
+) -> Selection:
+    """Cut the tree into `n_clusters`, or into `resolution` times as many as it has by nature."""
+    least_rows = _least_rows(candidates, n_clusters, min_cluster_size)
+    adds_cluster = candidates.adds_cluster(least_rows)
+    order = candidates.even_order(least_rows)
+    natural = candidates.mended(candidates.best_level(order, least_rows), least_rows)
+    n_natural = 1 + int(adds_cluster[natural].sum())
+    wanted = n_clusters or min(max(round(n_natural * resolution), 1), 1 + int(adds_cluster.sum()))
+    if wanted >= n_natural:
+        order = np.append(natural, order[~np.isin(order, natural)])
+    n_splits = np.searchsorted(np.cumsum(adds_cluster[order]), wanted - 1) + 1 if wanted > 1 else 0
+    return _selection(candidates, order[:n_splits], least_rows)
+
+
+def _least_rows(candidates: Candidates, n_clusters: int | None, given: int | None) -> int:
+    """Return the smallest cluster allowed. By default it shrinks if `n_clusters` needs that."""
+    for least_rows in [given] if given else range(LEAF_NODES, 0, -1):
+        possible = 1 + int(candidates.adds_cluster(least_rows).sum())
+        if possible >= (n_clusters or 1):
+            return least_rows
+    raise ParameterError(
+        f"n_clusters is {n_clusters}, but the tree of these {len(candidates.tree.leaf_of_node):,} "
+        f"distinct rows has at most {possible:,} clusters. Ask for fewer, or fit with a lower "
+        "min_cluster_size."
+    )
+
+
+def _selection(candidates: Candidates, splits: Array, least_rows: int) -> Selection:
+    tree, rows = candidates.tree, candidates.rows
+    piece, items = candidates.pieces(splits)
+    is_stray = (rows[items] < least_rows) & (len(items) > 1)
+    clusters = items[~is_stray][np.argsort(-rows[items[~is_stray]], kind="stable")]
+    label_of_item = np.empty(len(rows), np.int32)
+    label_of_item[clusters] = np.arange(len(clusters))
+    labels = label_of_item[
+        np.where(is_stray, heirs(tree.children, rows, candidates.marked(splits))[items], items)
+    ]
+    escape, cohesion = candidates.escape[clusters], candidates.cohesion[clusters]
+    return Selection(labels[piece], is_stray[piece], escape, cohesion, least_rows)
