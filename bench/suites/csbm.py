@@ -69,7 +69,10 @@ def _quality(dataset: Dataset, labels: Any) -> dict[str, float]:
     # Every tenth node, so that scoring adds nothing to the peak memory.
     step = len(dataset.y) // 1_000_000 or 1
     labels = np.asarray(labels)[::step]
-    return {"NMI": normalized_mutual_info_score(dataset.y[::step], labels), "K": labels.max() + 1}
+    return {
+        "NMI": normalized_mutual_info_score(dataset.y[::step], labels),
+        "K": len(np.unique(labels)),
+    }
 
 
 def _warmed(contender: Callable[[Dataset], Any]) -> Callable[[Dataset], Any]:

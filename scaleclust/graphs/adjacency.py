@@ -144,7 +144,7 @@ def assemble_global(
     )
     sizes, least, greatest = zip(*summaries, strict=True)
     weight_range = (min(least), max(greatest)) if any(sizes) else (1.0, 1.0)
-    return GlobalAdjacency(blocks, bounds, sum(sizes), weight_range)
+    return GlobalAdjacency(blocks.apply(_with_every_weight), bounds, sum(sizes), weight_range)
 
 
 def _same(values: Any) -> Any:
@@ -212,4 +212,13 @@ def _build_global_block(
 ) -> tuple[Csr, tuple[int, float, float]]:
     block = _merged_rows(parts, nodes, mirror=False, add=False)
     least, greatest = block.weights.min(initial=np.inf), block.weights.max(initial=-np.inf)
+    if least == greatest:
+        # One weight stands for all, which halves what each pass reads from scratch.
+        block = block._replace(weights=block.weights[:1].copy())
     return block, (len(block.columns), float(least), float(greatest))
+
+
+def _with_every_weight(block: Csr) -> Csr:
+    if len(block.weights) == len(block.columns):
+        return block
+    return block._replace(weights=np.full(len(block.columns), block.weights[0]))

@@ -74,7 +74,7 @@ def _block_of(node: int, bounds: Array, first_block: Array, shift: int) -> int:
 
 @kernel
 def route(edges: Edges, bounds: Array) -> tuple[Edges, Array]:
-    """Return both directions of each edge, grouped by the block they leave, and the groups' bounds."""
+    """Group both directions of each edge by the block they leave, and give the groups' bounds."""
     sources, targets, weights = edges
     shift = 0
     while bounds[-1] >> shift >= _CELLS:

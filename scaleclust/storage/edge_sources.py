@@ -86,7 +86,7 @@ class CsrMatrix(EdgeSource):
                 f"{self.name} is not a valid CSR matrix: indptr must rise from 0 to the number of "
                 "indices. Write it again."
             )
-        cuts = np.searchsorted(starts, np.arange(0, starts[-1], _PART_EDGES, starts.dtype))
+        cuts = np.searchsorted(starts, np.arange(0, starts[-1], _PART_EDGES, dtype=starts.dtype))
         return np.unique(np.r_[0, cuts, len(starts) - 1])
 
     def read(self, part: slice) -> RawEdges:

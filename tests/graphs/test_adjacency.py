@@ -36,3 +36,14 @@ def test_symmetrise_equals_a_dense_matrix(seed, n_edges, cuts, repeats, aligned)
         np.testing.assert_allclose(adjacency.multiply(runtime, np.eye(20)), expected, rtol=1e-6)
     np.testing.assert_allclose(adjacency.degrees, expected.sum(axis=1), rtol=1e-6)
     assert adjacency.entries.sum() == np.count_nonzero(expected)
+
+
+def test_a_hub_with_repeated_edges():
+    leaves = np.tile(np.arange(1, 9000, dtype=np.int32), 2)
+    edges = Blocks([Edges(np.zeros_like(leaves), leaves, np.ones(len(leaves), np.float32))])
+    with Runtime.start("test") as runtime:
+        adjacency = symmetrise(
+            runtime, edges, np.array([0, 4099, 9000]), len(leaves), repeats="add"
+        )
+    assert adjacency.entries.sum() == 2 * 8999
+    np.testing.assert_array_equal(adjacency.degrees, [2 * 8999] + [2] * 8999)

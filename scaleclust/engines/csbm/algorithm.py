@@ -12,9 +12,9 @@ from scaleclust.engines.csbm.model import Model, signal_to_noise
 from scaleclust.engines.csbm.network import Network, chosen_graph
 from scaleclust.engines.csbm.passes import Partition
 from scaleclust.engines.csbm.rounds import Fit, Refiner
+from scaleclust.engines.csbm.search import best_fit
 from scaleclust.engines.csbm.selection import best_count, penalised_objective
 from scaleclust.engines.csbm.shares import MOST_CLUSTERS
-from scaleclust.engines.csbm.starts import Starts
 from scaleclust.neighbors.reference import Reference
 from scaleclust.runtime import Rows, Runtime
 from scaleclust.storage.sources import read_labels
@@ -32,7 +32,7 @@ def cluster(
         raise InputError("There are neither features nor a graph. Give X, graph, or both.")
     graph = chosen_graph(runtime, rows, options, graph)
     with runtime.stage("feature map"):
-        mapping = rows and FeatureMap.fit(runtime, rows, options.features, options.seed)
+        mapping = FeatureMap.fit(runtime, rows, options.features, options.seed) if rows else None
     network = Network.build(runtime, rows, mapping, graph)
     refiner = Refiner(
         runtime, network, options.method, options.max_iter, options.tol, network.weights.cuts
@@ -41,6 +41,9 @@ def cluster(
     with runtime.stage("label"):
         fit, labels, confidence = _fill_every_cluster(refiner, fit)
         arrays, model, diagnostics = _describe(refiner, fit, labels)
+        arrays["means"] = np.empty((fit.n_clusters, 0))
+        if rows and mapping:
+            arrays["means"] = mapping.input_means(runtime, rows, labels, fit.n_clusters)
     if rows and (neighbors := network.neighbors):
         first = neighbors.first_rows()
         reference = Reference.choose(runtime, rows, neighbors, labels[first], confidence[first])
@@ -63,8 +66,7 @@ def _search(
 
     def from_starts(count: int) -> tuple[Fit, dict[str, Any]]:
         _require_room(runtime, network, count)
-        starts = Starts(runtime, network, count, options.seed).named(options.init)
-        fit, reached = refiner.best_of(starts, count)
+        fit, reached = best_fit(refiner, count, options.init, options.seed)
         return fit, {"objective_by_start": reached}
 
     if init_labels is not None:
@@ -156,7 +158,6 @@ def _describe(
     model, (graph_snr, feature_snr) = Model.estimate(fit.statistics), signal_to_noise(statistics)
     arrays = {
         "connectivity": statistics.connectivity,
-        "means": mapping.unscaled(statistics.means) if mapping else statistics.means,
         "objective": np.array(fit.objectives),
         "model_proportions": model.proportions,
         "model_affinity": model.affinity,

@@ -5,7 +5,8 @@ product averages their rounding errors away, and the rounds that follow need onl
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,7 @@ _UNIT = 16
 _MOST_BYTES = 2**27
 _SPARE_VECTORS = 4
 _MOST_STEPS, _STEP_ENTRIES = 64, 2**26
+_SETTLED_ANGLE = 0.1
 _MOST_HOPS, _NEGLIGIBLE_HOP = 10, 0.1
 
 
@@ -33,17 +35,50 @@ class EdgeValues(NamedTuple):
 
     def of(self, block: Csr) -> Csr:
         if not len(self.cuts):
-            return block._replace(weights=np.full_like(block.weights, self.values[0]))
+            return kernels.unweighted(block)
         return block._replace(weights=self.values[kernels.layers_of(block.weights, self.cuts)])
 
 
-def presence(network: Network) -> EdgeValues:
+class _Recurrence(NamedTuple):
+    """What a step of the subspace iteration needs, beside the graph and the current vectors."""
+
+    before: Array
+    edges: EdgeValues
+    tau: float
+    momentum: Array
+
+
+class _Moments(NamedTuple):
+    """Inner products, weighted by D + tau, of the vectors V and their images SV."""
+
+    gram: Array
+    """V with V"""
+    rayleigh: Array
+    """V with SV"""
+    image: Array
+    """SV with SV"""
+    stepped: Array
+    """The next vectors with themselves"""
+
+    def ritz_vectors(self, count: int) -> tuple[Array, bool]:
+        """Return the map from V to the leading eigenvectors, and whether those are close enough."""
+        basis = _inverse_root(self.gram)
+        values, rotation = np.linalg.eigh(basis @ (self.rayleigh + self.rayleigh.T) @ basis / 2)
+        order = np.argsort(-abs(values), kind="stable")
+        sizes, leading = abs(values[order]), basis @ rotation[:, order[:count]]
+        residuals = (leading * (self.image @ leading)).sum(axis=0) - sizes[:count] ** 2
+        # By Davis and Kahan, the angle to the true vectors is at most the residual over the gap.
+        gap = sizes[count - 1] - sizes[count] if count < len(sizes) else 0
+        return leading, bool(residuals.max() < (_SETTLED_ANGLE * gap) ** 2 and gap > 0)
+
+
+def presence() -> EdgeValues:
     return EdgeValues(np.empty(0, np.float32), np.ones(1, np.float32))
 
 
 def sign(network: Network) -> EdgeValues:
     if network.graph.weight_range[0] > 0:
-        return presence(network)
+        return presence()
     return EdgeValues(np.zeros(1, np.float32), np.array([-1, 1], np.float32))
 
 
@@ -73,23 +108,23 @@ def leading_vectors(
     vectors = rng.integers(-_UNIT, _UNIT + 1, (n_nodes, width), np.int8)
     before, momentum, beta = vectors, np.zeros((width, width)), None
     # A signal starts at 1/sqrt(n) of the noise. A small graph can afford to resolve it further.
-    steps = max(n_nodes.bit_length() + 2, min(_STEP_ENTRIES // (graph.n_entries + 1), _MOST_STEPS))
-    for _ in range(steps):
-        stepped, grams = _products(
-            runtime, network, _power_step, vectors, (edges, tau, graph.own(before), momentum)
-        )
-        gram_before, gram_after, rayleigh = grams
+    steps = max(2 * n_nodes.bit_length(), _STEP_ENTRIES // (graph.n_entries + 1))
+    for _ in range(min(steps, _MOST_STEPS)):
+        recurrence = graph.own(before).apply(_Recurrence, edges, tau, momentum)
+        stepped, moments = _products(runtime, network, _power_step, vectors, recurrence)
+        moments = _Moments(*moments / (2 * tau * n_nodes))
+        rotation, settled = moments.ritz_vectors(count)
+        before = vectors
+        if settled:
+            break
         if beta is None:
             # A random matrix's spectrum ends at twice its root mean square, less for backtracking.
-            beta = gram_after.trace() / gram_before.trace() * (1 - 1 / tau)
-        whitening = _inverse_root(gram_after / (2 * tau * n_nodes)) * _UNIT
-        before, momentum = vectors, beta * whitening
-        vectors = _in_bytes(runtime, network, stepped, whitening)
+            beta = moments.image.trace() / moments.gram.trace() * (1 - 1 / tau)
+        whitening = _inverse_root(moments.stepped) * _UNIT
+        del recurrence
+        vectors, momentum = _in_bytes(runtime, network, stepped, whitening), beta * whitening
         del stepped
-    basis = _inverse_root(gram_before / (2 * tau * n_nodes))
-    values, rotation = np.linalg.eigh(basis @ (rayleigh + rayleigh.T) @ basis)
-    leading = np.argsort(-abs(values), kind="stable")[:count]
-    return graph.own(before).apply(np.matmul, (basis @ rotation[:, leading]).astype(np.float32))
+    return graph.own(before).apply(np.matmul, rotation.astype(np.float32))
 
 
 def propagated(runtime: Runtime, network: Network, features: Blocks, width: int) -> Blocks:
@@ -101,7 +136,7 @@ def propagated(runtime: Runtime, network: Network, features: Blocks, width: int)
     sums, unit = np.zeros((network.n_nodes, width), np.int8), 1.0
     for _ in range(_MOST_HOPS):
         stepped, (size, change) = _products(
-            runtime, network, _horner_step, sums, (edges, features, unit)
+            runtime, network, _horner_step, sums, edges, features, unit
         )
         unit = math.sqrt(size / (network.n_nodes * width)) / _UNIT or 1.0
         sums = _in_bytes(runtime, network, stepped, np.eye(width) / unit)
@@ -113,8 +148,8 @@ def propagated(runtime: Runtime, network: Network, features: Blocks, width: int)
 
 
 def _products(
-    runtime: Runtime, network: Network, step, values: Array, arguments: tuple
-) -> tuple[Blocks, Array]:
+    runtime: Runtime, network: Network, step: Callable[..., Any], values: Array, *arguments: Any
+) -> tuple[Blocks, Any]:
     """Leave each block's new coordinates with the workers, and add up their moments."""
     graph = network.graph
     blocks, moments = runtime.run(
@@ -139,22 +174,17 @@ def _rounded(block: Array, transform: Array) -> Array:
 
 
 def _power_step(
-    block: Csr,
-    nodes: slice,
-    vectors: Array,
-    edges: EdgeValues,
-    tau: float,
-    before: Array,
-    momentum: Array,
+    block: Csr, nodes: slice, vectors: Array, recurrence: _Recurrence
 ) -> tuple[Array, Array]:
-    """Return the new vectors, and V'DV, the same for the new vectors, and V'AV."""
+    """Return the next vectors, and the block's part of the `_Moments`."""
+    before, edges, tau, momentum = recurrence
     degrees = (np.diff(block.indptr) + tau).astype(np.float32)[:, None]
     own, product = vectors[nodes].astype(np.float32), multiply(edges.of(block), vectors)
-    stepped = product / degrees
-    stepped -= before.astype(np.float32) @ momentum.astype(np.float32)
+    image = product / degrees
+    stepped = image - before.astype(np.float32) @ momentum.astype(np.float32)
     advance(rows=len(own), edges=len(block.columns))
-    grams = [own.T @ (degrees * own), stepped.T @ (degrees * stepped), own.T @ product]
-    return stepped, np.array(grams, np.float64)
+    pairs = [(own, degrees * own), (own, product), (image, product), (stepped, degrees * stepped)]
+    return stepped, np.array([left.T @ right for left, right in pairs], np.float64)
 
 
 def _with_loops(block: Csr, nodes: slice, values: Array, edges: EdgeValues) -> Array:

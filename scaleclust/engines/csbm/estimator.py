@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from pydantic import Field
 
 from scaleclust.core.arrays import Array
@@ -70,8 +71,13 @@ class ContextualSBM(GraphEngine):
 
     @property
     def means_(self) -> Array:
-        """(K, features): each cluster's mean. For text, its mean unit vector of topics."""
-        return self._clustering.arrays["means"]
+        """(K, features): each cluster's mean row."""
+        arrays = self._clustering.arrays
+        if not len(terms := arrays.get("feature_terms", ())):
+            return arrays["means"]
+        means = np.zeros((len(arrays["means"]), self.n_features_in_))
+        means[:, terms] = arrays["means"]
+        return means
 
     @property
     def snr_(self) -> SignalToNoise:

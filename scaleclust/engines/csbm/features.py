@@ -11,11 +11,12 @@ from sklearn.utils.extmath import randomized_svd
 from scaleclust.core.arrays import Array, Matrix, generator
 from scaleclust.core.events import advance
 from scaleclust.engines.csbm.choices import FeatureKind
+from scaleclust.kernels.kmeans import label_sums
 from scaleclust.runtime import Rows, Runtime
 
 TOPICS = 64
 _MOST_TERMS = 2**16
-_TEXT_DENSITY = 0.2
+_TEXT_DENSITY, _BINARY_DENSITY = 0.15, 0.5
 _LEAST_TOPIC = 1e-4
 # The model takes noise to be round, so topics are nearly whitened: 1 would level them fully.
 _WHITENING = 0.75
@@ -60,9 +61,11 @@ class FeatureMap:
     def is_text(self) -> bool:
         return len(self.terms) > 0
 
-    def unscaled(self, means: Array) -> Array:
-        """Return points in the input's units, or for text in those of its topic vectors."""
-        return means / self.scale + self.centre
+    def input_means(self, runtime: Runtime, rows: Rows, labels: Array, n_clusters: int) -> Array:
+        """Return each cluster's mean in the input's units. For text, only `terms` are columns."""
+        sums = runtime.sum(_label_sums, rows.blocks, rows.split(labels), n_clusters, self.terms)
+        sums = sums.toarray() if sparse.issparse(sums) else sums
+        return sums / np.bincount(labels, minlength=n_clusters)[:, None]
 
     def arrays(self) -> dict[str, Array]:
         return {f"feature_{field.name}": getattr(self, field.name) for field in fields(self)}
@@ -80,10 +83,23 @@ def mapped(block: Matrix, mapping: FeatureMap) -> Array:
     return features.astype(np.float32, copy=False)
 
 
+def _label_sums(block: Any, labels: Array, n_clusters: int, terms: Array) -> Matrix:
+    if not len(terms):
+        return label_sums(block.toarray() if sparse.issparse(block) else block, labels, n_clusters)
+    members = (np.ones(len(labels)), (labels, np.arange(len(labels))))
+    shape = (n_clusters, len(labels))
+    return sparse.csr_array(members, shape=shape) @ sparse.csr_array(block)[:, terms]
+
+
 def _looks_like_text(sample: Any) -> bool:
     """Judge by the values, so that a dense array and a sparse one are treated alike."""
-    n_rows, n_columns = sample.shape
-    return n_columns > TOPICS and (sample != 0).sum() < _TEXT_DENSITY * n_rows * n_columns
+    counts = (sample != 0).sum(axis=0)
+    if (n_used := np.count_nonzero(counts)) <= TOPICS:
+        return False
+    is_binary = (sample == 1).sum() == counts.sum()
+    return (
+        counts.sum() < (_BINARY_DENSITY if is_binary else _TEXT_DENSITY) * n_used * sample.shape[0]
+    )
 
 
 def _leading_topics(sample: sparse.csr_array, rng: np.random.Generator) -> tuple[Array, Array]:

@@ -8,6 +8,12 @@ from scaleclust.kernels.jit import kernel
 from scaleclust.kernels.tally import TopFew, keep_top, tally, tally_shares
 
 
+def unweighted(block: Csr) -> Csr:
+    """Return the block with every weight 1."""
+    is_so = (block.weights == 1).all()
+    return block if is_so else block._replace(weights=np.ones_like(block.weights))
+
+
 @kernel
 def layers_of(weights: Array, cuts: Array) -> Array:
     """Return how many cuts lie below each weight."""

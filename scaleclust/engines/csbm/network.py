@@ -23,7 +23,7 @@ from scaleclust.storage.edge_sources import is_stored_result
 from scaleclust.storage.location import Location
 from scaleclust.storage.results import StoredResult
 
-_MOST_LAYERS = 8
+_MOST_LAYERS = 12
 _SAMPLED_WEIGHTS = 2**20
 
 
@@ -44,8 +44,9 @@ class Weights(NamedTuple):
         parts = runtime.map(_sampled_weights, graph.blocks, step)
         sample = np.sort(np.concatenate([*parts, graph.weight_range]))
         cuts = np.unique(sample)
-        if len(cuts) > _MOST_LAYERS:
-            quantiles = sample[np.arange(1, _MOST_LAYERS) * len(sample) // _MOST_LAYERS]
+        # Sturges' rule for the bins of a histogram.
+        if len(cuts) > (n_layers := min(graph.n_entries.bit_length(), _MOST_LAYERS)):
+            quantiles = sample[np.arange(1, n_layers) * len(sample) // n_layers]
             cuts = np.union1d(quantiles, sample[sample < 0][-1:])
         if least < 0 < greatest:
             cuts[np.searchsorted(cuts, 0) - 1] = 0

@@ -41,7 +41,7 @@ class Partition:
 
     def statistics(self, cuts: Array, *, with_weights: bool = False) -> Statistics:
         weighted = with_weights and self.network.n_layers > 1
-        total = self.runtime.sum(_statistics, *self._blocks, self.n_clusters, cuts, weighted)
+        total = self.runtime.sum(_statistics, self._blocks, self.n_clusters, cuts, weighted)
         total = total._replace(links=_dense(total.links), weights=_dense(total.weights))
         if with_weights and not weighted:
             weight = self.network.graph.weight_range[0]
@@ -56,7 +56,7 @@ class Partition:
         n_nodes, distances = self.network.n_nodes, []
 
         def parts() -> Iterator[Shares]:
-            for part, distance in self.runtime.stream(_move, *self._blocks, rule, step):
+            for part, distance in self.runtime.stream(_move, self._blocks, rule, step):
                 distances.append(distance)
                 yield part
 
@@ -66,15 +66,15 @@ class Partition:
 
     def labelled(self, rule: Rule) -> tuple[Array, Array]:
         """Return each node's label, and the probability that the rule gives that label."""
-        parts = self.runtime.map(_labelled, *self._blocks, rule)
+        parts = self.runtime.map(_labelled, self._blocks, rule)
         labels, confidence = map(np.concatenate, zip(*parts, strict=True))
         return labels, confidence
 
     @cached_property
-    def _blocks(self) -> tuple[Blocks, ...]:
+    def _blocks(self) -> Blocks:
         graph = self.network.graph
         shares = graph.everywhere(self.runtime, self.shares)
-        return (graph.blocks.apply(_Block, self.network.features, graph.spans, shares),)
+        return graph.blocks.apply(_Block, self.network.features, graph.spans, shares)
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,11 @@ class _Block:
     def own(self) -> Shares:
         return share.of_nodes(self.shares, self.nodes)
 
-    def tiles(self, n_clusters: int) -> Iterator["_Block"]:
+    def tiles(self, n_clusters: int, cuts: Array | None) -> Iterator["_Block"]:
         """Yield runs of nodes whose scores fit the cache, so that nothing is nodes x clusters."""
         indptr, columns, weights = self.edges
-        size = max(_TILE_VALUES // max(n_clusters, share.NODE_BYTES), _LEAST_TILE)
+        n_layers = 1 if cuts is None else len(cuts) + 1
+        size = max(_TILE_VALUES // max(n_clusters, n_layers * share.NODE_BYTES), _LEAST_TILE)
         for run in spans(even_bounds(len(self.features), size)):
             starts = indptr[run.start : run.stop + 1]
             entries = slice(starts[0], starts[-1])
@@ -110,7 +111,7 @@ class _Block:
             layers = kernels.layers_of(self.edges.weights, cuts)
             edges = kernels.split_rows(self.edges, layers, len(cuts) + 1)
         else:
-            edges = self.edges._replace(weights=np.ones_like(self.edges.weights))
+            edges = kernels.unweighted(self.edges)
         return share.neighbour_sums(edges, self.shares, n_clusters, len(cuts) + 1)
 
     def scores(self, rule: Rule) -> Array:
@@ -136,8 +137,9 @@ def softmax(scores: Array) -> Array:
 
 
 def _statistics(block: _Block, n_clusters: int, cuts: Array, weighted: bool) -> Statistics:
-    tiles = (_tile_statistics(tile, n_clusters, cuts, weighted) for tile in block.tiles(n_clusters))
-    return reduce(lambda total, term: Statistics(*map(add, total, term)), tiles)
+    tiles = block.tiles(n_clusters, cuts)
+    terms = (_tile_statistics(tile, n_clusters, cuts, weighted) for tile in tiles)
+    return reduce(lambda total, term: Statistics(*map(add, total, term)), terms)
 
 
 def _tile_statistics(tile: _Block, n_clusters: int, cuts: Array, weighted: bool) -> Statistics:
@@ -158,7 +160,7 @@ def _tile_statistics(tile: _Block, n_clusters: int, cuts: Array, weighted: bool)
 
 def _move(block: _Block, rule: Rule, step: float | None) -> tuple[Shares, float]:
     n_clusters, parts, distance = len(rule.bias), [], 0.0
-    for tile in block.tiles(n_clusters):
+    for tile in block.tiles(n_clusters, rule.cuts):
         if step is None:
             moved = share.of_labels(tile.scores(rule).argmax(axis=0), n_clusters)
         else:
@@ -175,7 +177,7 @@ def _move(block: _Block, rule: Rule, step: float | None) -> tuple[Shares, float]
 def _labelled(block: _Block, rule: Rule) -> tuple[Array, Array]:
     confidence = [
         softmax(tile.scores(rule))[share.labels_of(tile.own), np.arange(len(tile.features))]
-        for tile in block.tiles(len(rule.bias))
+        for tile in block.tiles(len(rule.bias), rule.cuts)
     ]
     return share.labels_of(block.own), np.concatenate(confidence)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from scaleclust.engines.csbm.model import Model, Rule, Statistics
 from scaleclust.engines.csbm.network import Network, chosen_graph
 from scaleclust.engines.csbm.passes import feature_scores, softmax
 from scaleclust.engines.csbm.rounds import Refiner
-from scaleclust.engines.csbm.starts import Starts
+from scaleclust.engines.csbm.search import best_fit
+from scaleclust.kernels.kmeans import squared_norms
 from scaleclust.runtime import Rows, Runtime
 
 if TYPE_CHECKING:
@@ -39,7 +41,7 @@ def label_graph(
     runtime: Runtime, rows: Rows | None, options: "ContextualSBM", fitted: Clustering, graph: Any
 ) -> tuple[Array, Array]:
     """Run the default rounds with the model held fixed."""
-    model, mapping = stored_model(fitted), rows and FeatureMap.restore(fitted.arrays)
+    model, mapping = stored_model(fitted), FeatureMap.restore(fitted.arrays) if rows else None
     if rows is None:
         model = model._replace(means=model.means[:, :0])
     network = Network.build(runtime, rows, mapping, chosen_graph(runtime, rows, options, graph))
@@ -47,7 +49,8 @@ def label_graph(
         runtime, network, "soft", options.max_iter, options.tol, fitted.arrays["model_cuts"]
     )
     fixed = replace(free, model=model)
-    fit, _ = fixed.best_of(_starts(free, model, options.seed), len(model.proportions))
+    starts, count = _starts(free, model, options.seed), len(model.proportions)
+    fit = max((fixed.refined(*start, count) for start in starts), key=attrgetter("objective"))
     with runtime.stage("predict"):
         labels, confidence = fixed.labelled(fit)
     if neighbors := network.neighbors:
@@ -66,29 +69,32 @@ def _starts(free: Refiner, model: Model, seed: int) -> Iterator[tuple[str, Array
         parts = runtime.map(_by_features, network.features, model.rule(free.cuts))
     yield "features", np.concatenate([labels for labels, _ in parts])
     if count <= network.n_distinct:
-        fit, _ = free.best_of(Starts(runtime, network, count, seed).named("auto"), count)
+        fit, _ = best_fit(free, count, "auto", seed)
         yield "matched", _matching(fit.statistics, model)[share.labels_of(fit.shares)]
 
 
 def _matching(statistics: Statistics, model: Model) -> Array:
     """Return the model's id for each new cluster, by assignments that raise the likelihood."""
-    links, logs, sizes = statistics.layered_links, np.log(model.affinity), statistics.sizes
-    own = np.arange(len(sizes))
-    gaps = np.square(model.means).sum(axis=1) * sizes[:, None] - 2 * statistics.sums @ model.means.T
+    links, sizes, own = statistics.layered_links, statistics.sizes, np.arange(len(model.means))
+    degrees = links.sum(axis=(1, 2))
+    chance = np.outer(degrees, degrees) / max(degrees.sum(), 1)
+    logs, rates = np.log(model.affinity), model.affinity.sum(axis=1)
+    gaps = np.outer(sizes, squared_norms(model.means)) - 2 * statistics.sums @ model.means.T
     alone = np.outer(sizes, np.log(model.proportions)) - gaps / (2 * model.variance)
-    inside = links[own, :, own] @ logs[own, :, own].T / 2
-    candidates = [linear_sum_assignment(alone + inside, maximize=True)[1]]
+
+    def linked(ids: Array) -> Array:
+        """Score the edges of each cluster under each id, if their far ends have these ids."""
+        seen = links.reshape(len(own), -1) @ logs[:, :, ids].reshape(len(own), -1).T
+        return seen - chance @ rates[:, ids].T
+
+    inside = links[own, :, own] @ logs[own, :, own].T - np.outer(chance[own, own], rates[own, own])
+    candidates = [linear_sum_assignment(alone + inside / 2, maximize=True)[1]]
     for _ in range(_MATCHING_STEPS):
-        # Links between clusters can be scored only given the ids of the other ends.
-        between = links.reshape(len(own), -1) @ logs[:, :, candidates[-1]].reshape(len(own), -1).T
-        ids = linear_sum_assignment(alone + between, maximize=True)[1]
+        ids = linear_sum_assignment(alone + linked(candidates[-1]), maximize=True)[1]
         if np.array_equal(ids, candidates[-1]):
             break
         candidates.append(ids)
-    return max(
-        candidates,
-        key=lambda ids: alone[own, ids].sum() + np.vdot(links, logs[ids][:, :, ids]) / 2,
-    )
+    return max(candidates, key=lambda ids: (alone + linked(ids) / 2)[own, ids].sum())
 
 
 def _by_features(features: Array, rule: Rule) -> tuple[Array, Array]:

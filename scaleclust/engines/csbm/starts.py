@@ -1,6 +1,5 @@
 """First partitions: k-means on the features, on the graph's spectrum, or on both."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -27,39 +26,38 @@ class Starts:
     n_clusters: int
     seed: int
 
-    def named(self, init: Init) -> Iterator[tuple[str, Array]]:
-        """Yield the name and labels of each start that `init` asks for, cheapest first."""
-        network = self.network
-        if self.n_clusters == 1:
-            yield "none", np.zeros(network.n_nodes, np.int32)
-            return
-        if not network.n_columns and init in ("features", "propagated", "joint"):
+    def names(self, init: Init) -> list[str]:
+        """Return the starts that `init` asks for, cheapest first."""
+        mapping = self.network.mapping
+        if not mapping and init in ("features", "propagated", "joint"):
             raise ParameterError(f"init is {init!r}, but there are no features. Try 'spectral'.")
-        makers = {
-            "features": lambda: self._k_means(network.features),
-            "propagated": lambda: self._k_means(self._propagated()),
-            "spectral": lambda: self._k_means(self._spectrum.apply(_unit_rows)),
-            "spectral contrast": lambda: self._k_means(self._contrast().apply(_unit_rows)),
-            "joint": lambda: self._k_means(self._joint()),
-            "random": lambda: self._rng("random").integers(self.n_clusters, size=network.n_nodes),
-        }
-        for name in self._names(init):
-            with self.runtime.stage(f"{name} start"):
-                labels = makers[name]()
-            yield name, labels
-
-    def _names(self, init: Init) -> list[str]:
+        if self.n_clusters == 1:
+            return ["random"]
         spectral = ["spectral", "spectral contrast"][: min(self.network.n_layers, 2)]
-        if init == "auto" and (mapping := self.network.mapping):
+        if init == "auto" and mapping:
             # One text says little, and k-means on it finds likely clusters of the wrong kind.
             alone = [] if mapping.is_text else ["features"]
             return [*alone, "propagated", *spectral, "joint"]
         return spectral if init in ("auto", "spectral") else [init]
 
+    def labels(self, name: str, n_parts: int) -> Array:
+        if name == "random":
+            return self._rng(name).integers(n_parts, size=self.network.n_nodes, dtype=np.int32)
+        embedding = {
+            "features": lambda: self.network.features,
+            "propagated": lambda: self._propagated,
+            "spectral": lambda: self._spectrum.apply(_unit_rows),
+            "spectral contrast": lambda: self._contrast.apply(_unit_rows),
+            "joint": self._joint,
+        }[name]
+        with self.runtime.stage(f"{name} start"):
+            return self._k_means(embedding(), n_parts)
+
     @cached_property
     def _spectrum(self) -> Blocks:
-        return self._leading_vectors(embeddings.presence(self.network))
+        return self._leading_vectors(embeddings.presence())
 
+    @cached_property
     def _contrast(self) -> Blocks:
         return self._leading_vectors(embeddings.contrast(self.network))
 
@@ -67,6 +65,7 @@ class Starts:
         rng = self._rng("spectrum")
         return embeddings.leading_vectors(self.runtime, self.network, edges, self.n_clusters, rng)
 
+    @cached_property
     def _propagated(self) -> Blocks:
         network, features = self.network, self.network.features
         wanted = max(self.n_clusters, min(TOPICS, _CHEAP_BYTES // network.n_nodes))
@@ -95,10 +94,10 @@ class Starts:
             axes = np.linalg.eigh(sample.T @ sample)[1][:, ::-1]
         return blocks.apply(_projected, centre, np.ascontiguousarray(axes[:, :count]))
 
-    def _k_means(self, blocks: Blocks) -> Array:
+    def _k_means(self, blocks: Blocks, n_parts: int) -> Array:
         sample = self._sample(blocks)
-        starts = int(np.clip(_K_MEANS_WORK // (len(sample) * self.n_clusters), *_K_MEANS_STARTS))
-        centres = best_centres(sample, self.n_clusters, self._rng("k-means"), starts)
+        starts = int(np.clip(_K_MEANS_WORK // (len(sample) * n_parts), *_K_MEANS_STARTS))
+        centres = best_centres(sample, n_parts, self._rng("k-means"), starts)
         return np.concatenate(self.runtime.map(nearest_centres, blocks, centres))
 
     def _sample(self, blocks: Blocks) -> Array:
