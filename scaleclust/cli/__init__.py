@@ -5,7 +5,7 @@ import sys
 import warnings
 from typing import Any
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, ValidationError
 
 from scaleclust.core.errors import ScaleclustError, ScaleclustWarning
 from scaleclust.core.version import __version__
@@ -45,12 +45,20 @@ def main(arguments: list[str] | None = None) -> None:
             warnings.showwarning = _show_warning  # ty: ignore[invalid-assignment]
             app(arguments, exit_on_error=False, print_error=False)
     except (CycloptsError, ScaleclustError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {_message(error)}", file=sys.stderr)
         sys.exit(getattr(error, "exit_status", _USAGE_ERROR))
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
     finally:
         signal.signal(signal.SIGTERM, previous)
+
+
+def _message(error: Any) -> str:
+    """Shorten pydantic's report on a flag that is out of bounds."""
+    if isinstance(error, ValidationError) and hasattr(error.__cause__, "errors"):
+        fault = error.__cause__.errors()[0]
+        return f"{error.argument.name} is {fault['input']}. {fault['msg']}."
+    return str(error)
 
 
 def _show_warning(message: Warning | str, *_where: Any) -> None:

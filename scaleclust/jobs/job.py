@@ -45,10 +45,13 @@ class Job(Files, Extras):
     __pydantic_config__ = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     engine: str
+    """The engine's name, as for `scaleclust fit`."""
     input: str | None
     """A Zarr path or s3:// URL, or null for an engine that can cluster a graph alone."""
     output: str
+    """Where to write the result."""
     parameters: dict[str, Any] = field(default_factory=dict)
+    """The engine's parameters."""
 
     def estimator(self) -> Any:
         """Return the unfitted estimator, with its parameters checked."""

@@ -20,7 +20,7 @@ from scaleclust.engines.forest.tree_kernels import heirs, pieces_of, split_order
 # These were fitted on half of the battery and on generated data; see docs/forest.md.
 _CHANCE_BASE, _CHANCE_PER_DIMENSION, _CHANCE_PER_NODE = -0.95, 4.8, 1.25
 _SLOPE, _BREAK_EVEN, _CROWDING = 0.65, 0.5, 1.5
-_BALANCE, _DETAIL = 0.45, 0.06
+_BALANCE, _LEAST_BALANCE, _DETAIL = 1.3, 0.45, 0.06
 _CHANCE_MERIT, _FAR_BETTER = 0.25, 0.35
 # No edge at all is as good as this share of one node's weight.
 _LEAST_BOUNDARY = 1e-3
@@ -69,6 +69,11 @@ class Candidates:
     def shares(self) -> Array:
         return self.rows / self.rows[-1]
 
+    @property
+    def blur(self) -> float:
+        """In many dimensions all levels have much the same quality, so sizes count for more."""
+        return (1 - 1 / self.dimension) ** 2
+
     def gains(self, values: Array, least_rows: int) -> Array:
         """Return what undoing each merge adds to the sum of the clusters' values."""
         values = np.where(self.rows >= least_rows, values, 0)
@@ -87,7 +92,8 @@ class Candidates:
 
     def even_order(self, least_rows: int) -> Array:
         """Order the splits for high quality and even sizes."""
-        return self.order(self.shares * self.quality + _BALANCE * self.entropy(), least_rows)
+        balance = max(_BALANCE * self.blur, _LEAST_BALANCE)
+        return self.order(self.shares * self.quality + balance * self.entropy(), least_rows)
 
     def best_level(self, order: Array, least_rows: int) -> Array:
         """Return the start of an order that has the most merit: none, if chance explains it."""
@@ -95,8 +101,7 @@ class Candidates:
         merit = np.cumsum(self.gains(merits, least_rows)[order])
         if not len(order) or merit.max() < _CHANCE_MERIT / np.sqrt(len(self.tree.leaf_of_node)):
             return order[:0]
-        # In many dimensions, levels of nearly equal merit abound, and the finer serve users better.
-        detail = _DETAIL * (1 - 1 / self.dimension) ** 2 * self.entropy()
+        detail = _DETAIL * self.blur * self.entropy()
         return order[: np.argmax(merit + np.cumsum(self.gains(detail, least_rows)[order])) + 1]
 
     def mended(self, splits: Array, least_rows: int) -> Array:

@@ -1,0 +1,49 @@
+"""The parameter reference, written from the same definitions that check a job."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from scaleclust.engines import ENGINES
+from scaleclust.jobs.job import Job
+
+_BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
+_INTRODUCTION = """\
+# Parameters
+
+An engine's parameter is an argument of its estimator, a flag of `scaleclust fit` (`n_clusters` is
+`--n-clusters`), and a key under `parameters` in a job file.
+"""
+
+
+def parameter_reference() -> str:
+    sections = {"Job file": Job} | {
+        f"{name}: `{entry.class_name}`": entry.estimator() for name, entry in ENGINES.items()
+    }
+    tables = ("\n".join([f"\n## {title}\n", *_table(kind), ""]) for title, kind in sections.items())
+    return _INTRODUCTION + "".join(tables)
+
+
+def _table(kind: type) -> Iterator[str]:
+    schema = TypeAdapter(kind).json_schema()
+    yield "| Name | Values | Default | Meaning |\n|---|---|---|---|"
+    for name, field in schema["properties"].items():
+        absent = "required" if name in schema.get("required", ()) else ""
+        default = f"`{json.dumps(field['default'])}`" if "default" in field else absent
+        meaning = " ".join(field.get("description", "").split())
+        yield f"| `{name}` | {_values(field)} | {default} | {meaning} |"
+
+
+def _values(field: dict[str, Any]) -> str:
+    if "anyOf" in field:
+        return " or ".join(_values(option) for option in field["anyOf"])
+    if choices := field.get("enum") or ([field["const"]] if "const" in field else None):
+        return ", ".join(map(str, choices))
+    bounds = (f"{sign} {field[key]:g}" for key, sign in _BOUNDS.items() if key in field)
+    return " ".join([field["type"], *bounds])
+
+
+if __name__ == "__main__":
+    print(parameter_reference(), end="")

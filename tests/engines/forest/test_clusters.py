@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+import zarr
+from scipy.optimize import linear_sum_assignment
+from sklearn.datasets import load_digits, make_blobs, make_moons
+from sklearn.metrics import adjusted_rand_score, confusion_matrix, roc_auc_score
+
+import scaleclust as sc
+from scaleclust.neighbors import reference
+
+Forest = sc.BayesianSpanningForest
+
+
+@pytest.fixture(scope="module")
+def digits():
+    X, y = load_digits(return_X_y=True)
+    return X, y, Forest().fit(X)
+
+
+def test_digits_in_any_row_order(digits):
+    X, y, model = digits
+    assert adjusted_rand_score(y, model.labels_) > 0.85
+    order = np.random.default_rng(0).permutation(len(X))
+    assert adjusted_rand_score(model.labels_[order], Forest().fit(X[order]).labels_) > 0.97
+
+
+@pytest.mark.parametrize("n_columns", [2, 5, 40])
+@pytest.mark.parametrize("kind", ["standard_normal", "random"])
+def test_structureless_rows_are_one_cluster(kind, n_columns):
+    model = Forest().fit(getattr(np.random.default_rng(3), kind)((4000, n_columns)))
+    assert model.n_clusters_ == 1
+    assert (model.confidence_ == 1).all()
+
+
+CENTRES = np.random.default_rng(0).uniform(-10, 10, (11, 10))
+
+
+@pytest.mark.parametrize(
+    ("rows", "n_clusters"),
+    [
+        (make_moons(6000, noise=0.08, random_state=0), 2),
+        (make_blobs([6000] + [60] * 10, centers=CENTRES, random_state=0), 11),
+        (make_blobs(16_000, 16, centers=400, random_state=0), 400),
+    ],
+    ids=["moons", "one large and ten small", "many small"],
+)
+def test_planted_clusters_are_found_with_no_k(rows, n_clusters):
+    model = Forest().fit(rows[0])
+    assert model.n_clusters_ == n_clusters
+    assert adjusted_rand_score(rows[1], model.labels_) > 0.98
+
+
+def test_repeating_every_row_changes_nothing(digits):
+    X, _, model = digits
+    assert (
+        adjusted_rand_score(Forest().fit(np.repeat(X, 4, axis=0)).labels_[::4], model.labels_)
+        > 0.99
+    )
+
+
+def test_near_islands_merge_first(monkeypatch):
+    centres = [[x + dx, dy] for x in (0, 5000, 10_000) for dx in (0, 50) for dy in (0, 50)]
+    X, y = make_blobs(1200, centers=centres, random_state=0)
+    assert adjusted_rand_score(y // 4, Forest(n_clusters=3).fit(X).labels_) == 1
+    monkeypatch.setattr("scaleclust.engines.forest.hierarchy._PLACED_ISLANDS", 5)
+    assert adjusted_rand_score(y, Forest().fit(X).labels_) == 1
+
+
+@pytest.mark.parametrize("settings", [{"n_clusters": 4}, {"n_clusters": 150}, {"resolution": 2.0}])
+def test_a_cut_of_a_stored_tree_equals_a_fresh_fit(digits, settings, tmp_path, cli):
+    X, _, model = digits
+    model.save(tmp_path / "fit")
+    fresh = Forest(**settings).fit(X)
+    assert fresh.n_clusters_ == settings.get("n_clusters", 2 * model.n_clusters_)
+    ((name, value),) = settings.items()
+    assert (
+        cli("cut", tmp_path / "fit", tmp_path / "cut", f"--{name.replace('_', '-')}", value)[0] == 0
+    )
+    for cut in (model.cut(**settings), sc.load(tmp_path / "cut")):
+        assert "search" not in cut.timings_
+        assert cut.get_params() == fresh.get_params()
+        np.testing.assert_array_equal(cut.labels_, fresh.labels_)
+        np.testing.assert_array_equal(cut.confidence_, fresh.confidence_)
+        np.testing.assert_array_equal(cut.predict(X), cut.labels_)
+    assert zarr.open_group(tmp_path / "cut").attrs["n_clusters"] == fresh.n_clusters_
+
+
+def test_the_natural_k_given_is_the_default(digits):
+    model = digits[2]
+    np.testing.assert_array_equal(model.cut(model.n_clusters_).labels_, model.labels_)
+
+
+@pytest.mark.parametrize("smallest", [3, 60, 250])
+def test_no_cluster_is_under_the_minimum(digits, smallest):
+    model = Forest(min_cluster_size=smallest, resolution=1000).fit(digits[0])
+    assert smallest <= model.cluster_sizes_.min() < 2 * smallest
+
+
+def test_an_impossible_k_says_what_is_possible(digits):
+    with pytest.raises(sc.ParameterError, match=r"at most \d+ clusters"):
+        Forest(n_clusters=9, min_cluster_size=300).fit(digits[0])
+    assert Forest(n_clusters=200, min_cluster_size=1).fit(digits[0][:200]).n_clusters_ == 200
+
+
+@pytest.mark.parametrize("n_columns", [2, 4, 12])
+def test_confidence_ranks_errors_and_matches_accuracy(n_columns):
+    centres = np.pad([[0, 0], [4, 0], [2, 3.5]], ((0, 0), (0, n_columns - 2)))
+    X, y = make_blobs(9000, centers=centres, random_state=7)
+    model = Forest(n_clusters=3).fit(X)
+    is_right = linear_sum_assignment(-confusion_matrix(model.labels_, y))[1][model.labels_] == y
+    assert roc_auc_score(is_right, model.confidence_) > 0.9
+    assert model.confidence_.mean() == pytest.approx(is_right.mean(), abs=0.03)
+
+
+def test_a_bounded_reference_still_predicts(monkeypatch):
+    monkeypatch.setattr(reference, "MOST_ROWS", 5000)
+    X, y = make_blobs(16_000, 12, centers=8, center_box=(-3, 3), random_state=0)
+    model = Forest().fit(X[:15_000])
+    assert np.mean(model.predict(X[:15_000]) == model.labels_) >= 0.99
+    assert adjusted_rand_score(y[15_000:], model.predict(X[15_000:])) > 0.9
+
+
+def test_a_given_graph_is_checked_against_the_input(digits):
+    X = digits[0]
+    graph = sc.knn_graph(X, 20, "cosine")
+    narrow = Forest(n_neighbors=15).fit(X, graph=graph)
+    np.testing.assert_array_equal(narrow.labels_, Forest(metric="cosine").fit(X).labels_)
+    with pytest.raises(sc.InputError, match="other data"):
+        Forest().fit(X[::-1], graph=graph)
+    with pytest.raises(sc.ParameterError, match="graph's is cosine"):
+        Forest(metric="euclidean").fit(X, graph=graph)
+    with pytest.raises(sc.ParameterError, match="wider graph"):
+        Forest(n_neighbors=30).fit(X, graph=graph)
