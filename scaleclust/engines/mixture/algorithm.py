@@ -112,11 +112,11 @@ def _second(_block: Any, weights: Array) -> Array:
 def _frame(
     runtime: Runtime, data: Data, pool: Sample, asked: "GaussianMixture", choices: Choices
 ) -> Frame:
-    sample = pool.head(_SURVEY_ROWS).distinct().rows
+    sample = pool.head(_SURVEY_ROWS).distinct()
     frame = survey(runtime, *data, sample, asked.regularization, with_box=asked.noise)
     if all(model.is_diagonal for model in choices.models):
         return frame
-    return without_dependent_columns(runtime, *data, sample, frame)
+    return without_dependent_columns(runtime, *data, sample.rows, frame)
 
 
 def _given_start(
@@ -163,6 +163,11 @@ def _warn_of_shortfalls(fit: Fit, asked: "GaussianMixture") -> None:
         messages.append(
             f"EM did not converge in {asked.max_iter} iteration(s): the last gained "
             f"{fit.gain:.2g} per row, and tol is {asked.tol:g}. Raise max_iter or tol."
+        )
+    if fit.flaw == Flaw.IDLE:
+        messages.append(
+            "A component is the most probable for no row, so its cluster holds only the rows "
+            f"that it comes closest to winning. Ask for fewer than {fit.cell[1]} clusters."
         )
     if fit.flaw == Flaw.COLLAPSED:
         messages.append(

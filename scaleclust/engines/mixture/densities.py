@@ -8,6 +8,7 @@ import numpy as np
 
 from scaleclust.core.arrays import Array, even_bounds, spans
 from scaleclust.engines.mixture import kernels
+from scaleclust.engines.mixture.frame import Frame
 from scaleclust.engines.mixture.mixtures import Mixtures, Moments, diagonals
 
 _MOST_EXPANDED_COLUMNS = 40
@@ -28,13 +29,14 @@ class Tally(NamedTuple):
 
 
 class Densities:
-    """Mixtures, prepared for rows from which `origin` is still to be subtracted."""
+    """Mixtures, prepared for rows from which the frame's origin is still to be subtracted."""
 
-    def __init__(self, mixtures: Mixtures, origin: Array, log_volume: float, dtype: Any) -> None:
-        self.mixtures, self.dtype, self.origin = mixtures, dtype, origin
+    def __init__(self, mixtures: Mixtures, frame: Frame, dtype: Any) -> None:
+        self.mixtures, self.dtype, self.origin = mixtures, dtype, frame.centre
+        self.log_peaks = mixtures.log_peaks - diagonals(mixtures.precisions) @ frame.blur / 2
         self.bounds, self.is_diagonal = mixtures.bounds, mixtures.model.is_diagonal
         with np.errstate(divide="ignore"):
-            self.backgrounds = np.log(mixtures.noise_weights) - log_volume
+            self.backgrounds = np.log(mixtures.noise_weights) - frame.log_volume
 
     def tiles(self, rows: Array) -> Iterator[tuple[slice, Array]]:
         """Yield log(weight x density) for a few rows at a time, as (components, rows)."""
@@ -62,16 +64,16 @@ class Expanded(Densities):
     for its distance from the origin.
     """
 
-    def __init__(self, mixtures: Mixtures, origin: Array, log_volume: float, dtype: Any) -> None:
-        super().__init__(mixtures, origin, log_volume, dtype)
+    def __init__(self, mixtures: Mixtures, frame: Frame, dtype: Any) -> None:
+        super().__init__(mixtures, frame, dtype)
         means, precisions = mixtures.means, mixtures.precisions
         if self.is_diagonal:
             linear, quadratic = precisions * means, precisions / -2
         else:
-            first, second, _ = _triangle(len(origin))
+            first, second, _ = _triangle(len(self.origin))
             linear = np.einsum("kij,kj->ki", precisions, means)
             quadratic = precisions[:, first, second] * np.where(first == second, -0.5, -1)
-        constant = mixtures.log_peaks - (linear * means).sum(axis=1) / 2
+        constant = self.log_peaks - (linear * means).sum(axis=1) / 2
         self.exact = np.concatenate([constant[:, None], linear, quadratic], axis=1)
         self.coefficients = np.ascontiguousarray(self.exact, dtype)
 
@@ -107,10 +109,10 @@ class Whitened(Densities):
     Nothing is squared before it is centred. Rows with no share in a component are skipped.
     """
 
-    def __init__(self, mixtures: Mixtures, origin: Array, log_volume: float, dtype: Any) -> None:
-        super().__init__(mixtures, origin, log_volume, dtype)
-        self.log_peaks, self.whiteners = mixtures.log_peaks, mixtures.whiteners.astype(dtype)
-        self.means = (origin + mixtures.means).astype(dtype)
+    def __init__(self, mixtures: Mixtures, frame: Frame, dtype: Any) -> None:
+        super().__init__(mixtures, frame, dtype)
+        self.whiteners = mixtures.whiteners.astype(dtype)
+        self.means = (self.origin + mixtures.means).astype(dtype)
         product = "ki,ki->ki" if self.is_diagonal else "kij,kj->ki"
         self.offsets = np.einsum(product, self.whiteners, mixtures.means).astype(dtype)
 
@@ -160,20 +162,20 @@ class Whitened(Densities):
         return scores
 
 
-def prepare(mixtures: Mixtures, origin: Array, log_volume: float, float32: bool) -> Densities:
+def prepare(mixtures: Mixtures, frame: Frame, *, precise: bool = False) -> Densities:
     """Return the fastest evaluation whose rounding errors are harmless for these mixtures."""
     precisions = diagonals(mixtures.precisions)
     # `cancelling` is the size of the terms that cancel for a typical row of a component.
     skews = (precisions * mixtures.variances).sum(axis=1)
     reach = (skews + (precisions * mixtures.means**2).sum(axis=1)).max()
-    if mixtures.model.is_diagonal or len(origin) <= _MOST_EXPANDED_COLUMNS:
+    if mixtures.model.is_diagonal or len(frame.columns) <= _MOST_EXPANDED_COLUMNS:
         method, cancelling = Expanded, reach
     else:
         method, cancelling = Whitened, skews.max() + np.sqrt(reach)
-    for dtype in (np.float32, np.float64) if float32 else (np.float64,):
+    for dtype in (np.float32, np.float64)[precise or not frame.allows_float32 :]:
         if cancelling * float(np.finfo(dtype).eps) < _ROUNDING_ALLOWED[dtype]:
-            return method(mixtures, origin, log_volume, dtype)
-    return Whitened(mixtures, origin, log_volume, np.float64)
+            return method(mixtures, frame, dtype)
+    return Whitened(mixtures, frame, np.float64)
 
 
 @cache

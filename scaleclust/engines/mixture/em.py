@@ -12,12 +12,14 @@ from scaleclust.core.errors import InputError
 from scaleclust.engines.mixture import kernels
 from scaleclust.engines.mixture.densities import Densities, Tally, prepare
 from scaleclust.engines.mixture.frame import Frame
+from scaleclust.engines.mixture.maximisation import STRAY_SHARE
 from scaleclust.engines.mixture.mixtures import TINY, Mixtures, Moments, diagonals
-from scaleclust.engines.mixture.models import Model
+from scaleclust.engines.mixture.models import CODES, Model
 
 _EMPTY_WEIGHT = 1e-30
 _SLOWEST_RATE = 0.9
-_HORIZON = 20
+_HORIZON = 60
+_TIE = 1e-3
 _FIRST_NOISE_SHARE = 0.05
 
 
@@ -50,9 +52,7 @@ class Problem:
     max_iter: int
 
     def densities(self, mixtures: Mixtures, *, precise: bool = False) -> Densities:
-        frame = self.frame
-        float32 = frame.allows_float32 and not precise
-        return prepare(mixtures, frame.centre, frame.log_volume, float32)
+        return prepare(mixtures, self.frame, precise=precise)
 
     def expect(self, rows: Array, weights: Array, densities: Densities) -> Expectation:
         """Run the E-step, and run it again in float64 if a far row overflowed float32."""
@@ -109,8 +109,8 @@ class Fit:
         return 2 * (self.log_likelihood - problem.uses_icl * self.ambiguity) - penalty
 
     def rank(self, problem: Problem) -> tuple[Flaw, float]:
-        """The best fit sorts first."""
-        return self.flaw, -self.criterion(problem)
+        """The best fit sorts first. Of models that coincide, as for one cluster, the simplest."""
+        return self.flaw, _TIE * CODES.index(self.mixture.model.code) - self.criterion(problem)
 
     def can_reach(self, leader: "Fit", problem: Problem) -> bool:
         """Return whether it would overtake the leader by keeping up its pace for a long while."""
@@ -145,6 +145,11 @@ def assess(
     # 1 / precision is a column's variance given the others. The floor alone would make it 1 floor.
     flatness = (diagonals(mixtures.precisions) * problem.frame.floor).sum(axis=1)
     is_collapsed = (flatness > 0.5) | (mixtures.weights < _EMPTY_WEIGHT)
+    if (
+        needed := mixtures.model.rows_per_component(len(problem.frame.columns))
+    ) > STRAY_SHARE * weight:
+        # Fewer rows always lie in a plane, though EM may take thousands of steps to find it.
+        is_collapsed |= mixtures.weights * weight < needed - 0.5
     is_idle = (tally.wins == 0) & problem.has_fixed_count
     flaws = np.maximum(is_collapsed * Flaw.COLLAPSED, is_idle * Flaw.IDLE)
     return [

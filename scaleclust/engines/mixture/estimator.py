@@ -33,6 +33,10 @@ class GaussianMixture(Engine):
     """
 
     engine_name: ClassVar[str] = "mixture"
+    ruled_out_checks: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("check_estimator_sparse_array", "check_estimator_sparse_matrix"),
+        "The check takes any estimator with predict_proba for a classifier.",
+    )
 
     covariance_type: Annotated[str | list[str], AfterValidator(_known_models)] = "auto"
     """An mclust code such as VVV, a scikit-learn name such as full, several, or auto for all 14."""

@@ -25,6 +25,8 @@ class FittedMixture:
     covariances: Array
     """Over the fitted columns: (clusters, fitted, fitted), or (clusters, fitted) if diagonal."""
     fitted_columns: Array
+    blur: Array
+    """See `Frame.blur`."""
     dependent_columns: Array
     loadings: Array
     """(fitted, dependent): how the dependent columns move with the fitted ones."""
@@ -46,6 +48,7 @@ class FittedMixture:
             means=means,
             covariances=mixture.covariances,
             fitted_columns=frame.columns,
+            blur=frame.blur,
             dependent_columns=frame.dependent,
             loadings=loadings[1:],
             box=frame.box,
@@ -76,7 +79,7 @@ class FittedMixture:
     @cached_property
     def frame(self) -> Frame:
         origin = np.median(self.means, axis=0)
-        return Frame(self.fitted_columns, origin, np.empty(0), self.box)
+        return Frame(self.fitted_columns, origin, np.empty(0), self.blur, self.box)
 
     @cached_property
     def densities(self) -> Densities:
@@ -89,7 +92,7 @@ class FittedMixture:
             np.array([self.noise_weight]),
             np.empty((1, 0, 0)),
         )
-        return prepare(mixture, self.frame.centre, self.frame.log_volume, float32=False)
+        return prepare(mixture, self.frame)
 
     def scores(self, block: Matrix) -> Iterator[Array]:
         """Yield log(weight x density) as (outcomes, a few rows). Any noise is the last outcome."""

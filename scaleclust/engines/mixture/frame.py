@@ -10,9 +10,12 @@ from scipy import linalg, sparse
 from scaleclust.core.arrays import Array, Matrix, even_bounds, spans
 from scaleclust.core.errors import InputError
 from scaleclust.core.events import advance
+from scaleclust.engines.mixture.samples import Sample
 from scaleclust.runtime import Blocks, Rows, Runtime
 
 _PIECE_VALUES = 2**21
+_MOST_LEVELS = 20
+_LEAST_REPEATS = 10
 _FLAT_FLOORS = 4
 _WIDEST_RANK_TEST = 1500
 _WIDTH_RANGE = (1e-60, 1e60)
@@ -31,7 +34,13 @@ class Frame:
     origin: Array
     """A point amid the rows, in all columns. The mixtures' means are relative to it."""
     floor: Array
-    """For each fitted column, what is added to every variance."""
+    """For each fitted column, a variance that is negligible. It is added to every estimate."""
+    blur: Array
+    """For each fitted column of few distinct values, the variance of rounding to them; else 0.
+
+    The fit is that to values spread evenly over their rounding intervals. Otherwise a component
+    could gain without bound by sitting on one value.
+    """
     box: Array
     """The least and the greatest value of every column. Noise is uniform in between."""
     allows_float32: bool = False
@@ -42,6 +51,10 @@ class Frame:
     @property
     def log_volume(self) -> float:
         return float(np.log(np.diff(self.box[:, self.columns], axis=0)).sum())
+
+    @property
+    def added_variance(self) -> Array:
+        return self.floor + self.blur
 
     @property
     def centre(self) -> Array:
@@ -65,13 +78,13 @@ def survey(
     runtime: Runtime,
     rows: Rows,
     weights: Blocks,
-    sample: Array,
+    sample: Sample,
     regularization: float,
     *,
     with_box: bool,
 ) -> Frame:
     """Find the origin, the floor and the columns that vary. A sample mostly settles them."""
-    ordered = np.sort(sample, axis=0).astype(np.float64)
+    ordered = np.sort(sample.rows, axis=0).astype(np.float64)
     origin, low, high = ordered[len(ordered) // 2], ordered[0], ordered[-1]
     if with_box or (low == high).any():
         for least, most in runtime.stream(_extremes, rows.blocks, weights):
@@ -80,7 +93,7 @@ def survey(
     if not len(columns):
         # All rows are the same. One column of nominal width stands in.
         columns, high = np.arange(1), low + np.maximum(np.abs(low), 1)
-    widths = _closed_up_widths(ordered[:, columns], (high - low)[columns])
+    widths, steps = _spacing(ordered[:, columns], (high - low)[columns], sample.weight)
     if widths.min() < _WIDTH_RANGE[0] or (high - low).max() > _WIDTH_RANGE[1]:
         raise InputError(
             f"The columns vary by {widths.min():.1g} to {(high - low).max():.1g}, which is too "
@@ -92,21 +105,25 @@ def survey(
         columns,
         origin,
         regularization * widths**2 + rounding,
+        steps**2 / 12,
         np.stack([low, high]),
         bool(is_moderate and rows.dtype == np.float32 and rows.n_rows > _FLOAT32_LEAST_ROWS),
     )
 
 
-def _closed_up_widths(ordered: Array, ranges: Array) -> Array:
-    """Return how wide each column would be if all gaps between its values were typical.
+def _spacing(ordered: Array, ranges: Array, n_rows: float) -> tuple[Array, Array]:
+    """Return each column's local width, and its least step if it has few distinct values.
 
-    For one Gaussian that is about its standard deviation. Unlike that, it ignores outliers and
+    The local width is what a column would span if all gaps between its values were typical. For
+    one Gaussian that is about its standard deviation. Unlike that, it ignores outliers and
     the distance between clusters, so the floor stays far below the width of a tight cluster.
     """
     gaps = np.sort(np.diff(ordered, axis=0, prepend=ordered[:1]), axis=0)
     n_gaps = np.count_nonzero(gaps, axis=0)
     typical = gaps[len(gaps) - 1 - n_gaps // 2, np.arange(gaps.shape[1])]
-    return np.where(n_gaps > 0, typical * n_gaps, ranges) / 2
+    least = np.where(gaps > 0, gaps, ranges).min(axis=0)
+    is_coarse = n_gaps + 1 <= min(_MOST_LEVELS, n_rows / _LEAST_REPEATS)
+    return np.where(n_gaps > 0, typical * n_gaps, ranges) / 2, least * is_coarse
 
 
 def _extremes(block: Matrix, weights: Array | None) -> tuple[Array | float, Array | float]:
@@ -139,6 +156,7 @@ def without_dependent_columns(
         frame,
         columns=frame.columns[kept],
         floor=frame.floor[kept],
+        blur=frame.blur[kept],
         dependent=frame.columns[dropped],
         loadings=linalg.solve_triangular(triangle, basis.T @ factor[:, dropped + 1]),
     )
@@ -157,7 +175,7 @@ def _factor(block: Matrix, weights: Array | None, frame: Frame) -> Array:
 
 
 def _stacked_factor(upper: Array, lower: Array) -> Array:
-    return np.linalg.qr(np.concatenate([upper, lower]), mode="r")
+    return np.asarray(np.linalg.qr(np.concatenate([upper, lower]), mode="r"))
 
 
 def _rank(factor: Array) -> int:

@@ -11,6 +11,8 @@ from scaleclust.engines.mixture import kernels
 from scaleclust.engines.mixture.mixtures import TINY, Mixtures, Moments, diagonals, outer
 from scaleclust.engines.mixture.models import Model
 
+STRAY_SHARE = 0.01
+"""A component too small for a covariance is of stray rows if they are under this share of all."""
 _INNER_STEPS = 50
 _INNER_TOLERANCE = 1e-6
 _RELATIVE_RIDGE = 1e-13
@@ -62,10 +64,11 @@ def maximise(
     """Return the next estimate. `floor` is added to the variance of each column."""
     model, groups = previous.model, _Groups(previous.sizes)
     counts = np.maximum(moments.counts, TINY)
-    scatters = _regularised(moments.scatters, counts, floor)
+    scatters, degrees = _topped_up(model, groups, moments.scatters, counts)
+    scatters = _regularised(scatters, degrees, floor)
     # The previous volumes start the loops. Only their ratios within a mixture matter.
     volumes = _geometric_means(diagonals(previous.whiteners)) ** -2
-    step = _Covariances(model, groups, counts, volumes, inner_steps)
+    step = _Covariances(model, groups, degrees, volumes, inner_steps)
     axes = previous.axes
     if model.is_diagonal:
         covariances = step.along_fixed_axes(scatters)
@@ -148,6 +151,20 @@ class _Covariances:
         is_shared = self.model.volume == "E"
         self.volumes = pool(sizes) / pool(self.counts) if is_shared else sizes / self.counts
         return self.volume_steps == 1 or _has_settled(before, self.volumes)
+
+
+def _topped_up(
+    model: Model, groups: _Groups, scatters: Array, counts: Array
+) -> tuple[Array, Array]:
+    """Lend a component of stray rows what it lacks for a covariance, from the pooled scatter.
+
+    Otherwise one outlier would collapse every model with unequal covariances.
+    """
+    needed, totals = model.rows_per_component(scatters.shape[1]), groups.pool(counts)
+    lent = np.maximum(needed - counts, 0) * (needed <= STRAY_SHARE * totals)
+    if not lent.any():
+        return scatters, counts
+    return scatters + (groups.pool(scatters).T * (lent / totals)).T, counts + lent
 
 
 def _regularised(scatters: Array, counts: Array, floor: Array) -> Array:

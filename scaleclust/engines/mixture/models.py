@@ -26,6 +26,11 @@ class Model(NamedTuple):
     def is_diagonal(self) -> bool:
         return self.orientation == "I"
 
+    @property
+    def can_flatten_alone(self) -> bool:
+        """Whether one component can turn flat along any direction in which its rows are."""
+        return self.shape == "V" and not self.is_diagonal
+
     def n_parameters(self, n_clusters: int, n_columns: int) -> int:
         """Count the free weights, means and covariance parameters."""
         copies = {"I": 0, "E": 1, "V": n_clusters}
@@ -36,9 +41,15 @@ class Model(NamedTuple):
         )
         return n_clusters - 1 + n_clusters * n_columns + covariances
 
+    def rows_per_component(self, n_columns: int) -> int:
+        """Return how many rows a component needs for its own part of the covariance not to be 0."""
+        if self.can_flatten_alone:
+            return n_columns + 1
+        return 2 if "V" in (self.volume, self.shape) else 0
+
     def rows_needed(self, n_clusters: int, n_columns: int) -> int:
         """Return how many distinct rows it takes to determine the covariances."""
-        if self.orientation == "V":
+        if self.orientation == "V" or self.can_flatten_alone:
             return n_clusters * (n_columns + 1)
         pooled = n_clusters + (1 if self.is_diagonal else n_columns)
         return max(pooled, 2 * n_clusters) if "V" in self else pooled

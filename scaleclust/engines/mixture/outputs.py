@@ -29,7 +29,7 @@ def lazy_log_densities(rows: Rows, fitted: FittedMixture) -> BlockArray:
 
 
 def lazy_probabilities(rows: Rows, fitted: FittedMixture) -> BlockArray:
-    """With many clusters, the input's blocks are cut smaller so that an output block fits a task."""
+    """With many clusters, the input's blocks are cut so that an output block fits a task."""
     blocks, bounds = rows.blocks, rows.bounds
     height = max(_MOST_BLOCK_VALUES // fitted.n_outcomes, 1)
     if height < bounds[1]:

@@ -44,7 +44,7 @@ def fits_from_labels(
     unlabelled = problem.total_weight - moments.counts.sum()
     noise = np.array([problem.first_noise_count(moments.counts, unlabelled)])
     return [
-        Fit(first_estimate(model, np.array([count]), own, noise, problem.frame.floor))
+        Fit(first_estimate(model, np.array([count]), own, noise, problem.frame.added_variance))
         for model in models
         for own in [moments.diagonal() if model.is_diagonal else moments]
     ]
@@ -88,7 +88,7 @@ def _has_ended(fit: Fit, problem: Problem) -> bool:
 
 def _stepped(fit: Fit, expectation: Expectation, problem: Problem) -> Fit:
     noise = expectation.tally.sums[:, kernels.NOISE]
-    mixture = maximise(fit.mixture, expectation.moments, noise, problem.frame.floor)
+    mixture = maximise(fit.mixture, expectation.moments, noise, problem.frame.added_variance)
     return Fit(mixture, objectives=fit.objectives)
 
 
@@ -110,14 +110,11 @@ def _total(
     """Add up the blocks' results, of `nbytes` each. Large ones are computed a few at a time."""
     n_blocks = len(blocks[0])
     wave = max(int(_WAITING_BYTES / nbytes), runtime.scheduler.n_threads)
-    if wave >= n_blocks:
-        return runtime.sum(function, *blocks, *arguments)
-    waves = (range(span.start, span.stop) for span in spans(even_bounds(n_blocks, wave)))
-    results = (
-        result
-        for members in waves
-        for result in runtime.stream(function, *(b.select(members) for b in blocks), *arguments)
-    )
+    waves = [blocks]
+    if wave < n_blocks:
+        members = (range(span.start, span.stop) for span in spans(even_bounds(n_blocks, wave)))
+        waves = [[each.select(some) for each in blocks] for some in members]
+    results = (result for some in waves for result in runtime.stream(function, *some, *arguments))
     return reduce(_add, results)
 
 

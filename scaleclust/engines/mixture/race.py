@@ -56,7 +56,7 @@ def first_fits(starts: list[Start], problem: Problem) -> list[Fit]:
         sizes = np.array([len(part.counts) for part in parts])
         moments = Moments.join(list(parts))
         mixtures = first_estimate(
-            model, sizes, moments, np.array(noise), problem.frame.floor, 2 * _INNER_STEPS
+            model, sizes, moments, np.array(noise), problem.frame.added_variance, 2 * _INNER_STEPS
         )
         fits += map(Fit, mixtures.split())
     return fits
@@ -136,7 +136,7 @@ def _iterate(
         ):
             history.append(float(objective))
         noise, assessed = tally.sums[:, kernels.NOISE], mixtures
-        mixtures = maximise(mixtures, moments, noise, problem.frame.floor, _INNER_STEPS)
+        mixtures = maximise(mixtures, moments, noise, problem.frame.added_variance, _INNER_STEPS)
         if all(has_converged(history, tol) for history in histories):
             break
     records = assess(assessed, tally, histories, weight, problem)

@@ -11,7 +11,7 @@ from scaleclust.engines.mixture.moves import Moves
 from scaleclust.engines.mixture.race import Race, Start, first_fits
 from scaleclust.engines.mixture.samples import Sample
 from scaleclust.engines.mixture.starts import Starts
-from scaleclust.engines.mixture.table import Table, full_criterion
+from scaleclust.engines.mixture.table import Table, full_criterion, is_hopeless
 from scaleclust.runtime import Runtime
 
 _FIRST_COUNTS = 9
@@ -62,10 +62,10 @@ def find_finalists(runtime: Runtime, pool: Sample, choices: Choices, table: Tabl
         if previous is None:
             level.start(choices.first_counts)
         else:
-            level.take_over(previous.best(_PROMOTED))
+            level.take_over(previous)
         level.explore()
     assert level is not None
-    return level.best(_FINALISTS)
+    return level.contenders(_FINALISTS)
 
 
 def _growing_samples(pool: Sample, choices: Choices) -> Iterator[Sample]:
@@ -102,6 +102,10 @@ class _Level:
         self.ranks: dict[tuple[Model, int], tuple[Flaw, float]] = {}
         self.moved: dict[tuple[Model, int], float] = {}
         """Each cell's criterion when its neighbours were last tried."""
+        self.beaten: set[tuple[Model, int]] = set()
+        """The cells whose best fit was hopeless, on this sample or a smaller one."""
+        self.inherited: tuple[Model, int] | None = None
+        """The leader of the smaller sample. While it leads, the beaten are not tried again."""
 
     def ranked(self) -> list[Fit]:
         return sorted(self.fits.values(), key=lambda fit: fit.rank(self.problem))
@@ -116,7 +120,13 @@ class _Level:
         in_turn = {fit.cell: fit for pair in zip(here, ahead, strict=True) for fit in pair}
         return list(in_turn.values())[:count]
 
-    def take_over(self, fits: list[Fit]) -> None:
+    def contenders(self, count: int) -> list[Fit]:
+        leader, *others = self.best(count)
+        return [leader, *(fit for fit in others if not is_hopeless(fit, leader, self.problem))]
+
+    def take_over(self, previous: "_Level") -> None:
+        fits = previous.contenders(_PROMOTED)
+        self.inherited, self.beaten = fits[0].cell, previous.beaten
         advanced = self.race.run([Fit(fit.mixture) for fit in fits], None)
         self.table.rebase(fits[0], advanced[0])
         self._enter(advanced)
@@ -152,6 +162,8 @@ class _Level:
         return sorted(filter(self.choices.allows, wanted - self.started))
 
     def _is_new(self, fit: Fit) -> bool:
+        if is_hopeless(fit, self.ranked()[0], self.problem):
+            return False
         margin = max(1, _LEAST_IMPROVEMENT * fit.weight)
         return fit.criterion(self.problem) > self.moved.get(fit.cell, -float("inf")) + margin
 
@@ -192,13 +204,18 @@ class _Level:
 
     def _in_other_models(self, fit: Fit, moves: Moves) -> Start:
         own, count = fit.cell
-        others = self._admitted([model for model in self.choices.models if model != own], count)
-        return Start(self.race.sample, moves.labels, count, others)
+        others = [m for m in self.choices.models if m != own]
+        if fit.cell == self.inherited and not fit.flaw:
+            others = [model for model in others if (model, count) not in self.beaten]
+        return Start(self.race.sample, moves.labels, count, self._admitted(others, count))
 
     def _admitted(self, models: list[Model], count: int) -> list[Model]:
         if self.choices.is_single:
             return models
-        return [m for m in models if self.table.admits(m, count, len(self.race.sample.rows))]
+        # Blurred repeats of a row are distinct.
+        sample = self.race.sample
+        n_rows = int(sample.weight) if self.problem.frame.blur.all() else len(sample.rows)
+        return [model for model in models if self.table.admits(model, count, n_rows)]
 
     def _run(self, starts: Iterable[Start]) -> list[Fit]:
         """Race from these starts, and return the best fit that they gave at each count."""
@@ -212,11 +229,15 @@ class _Level:
         return list(best.values())
 
     def _enter(self, fits: list[Fit]) -> None:
+        leader = min([*self.fits.values(), *fits], key=lambda fit: fit.rank(self.problem))
         for fit in fits:
             rank = fit.rank(self.problem)
             if fit.cell not in self.ranks or rank < self.ranks[fit.cell]:
                 self.fits[fit.cell], self.ranks[fit.cell] = fit, rank
                 self.table.record(fit)
+                self.beaten.discard(fit.cell)
+                if not fit.flaw and is_hopeless(fit, leader, self.problem):
+                    self.beaten.add(fit.cell)
         self.fits = {fit.cell: fit for fit in self.best(_PROMOTED) + self.ranked()[:_LEADERS]}
 
 

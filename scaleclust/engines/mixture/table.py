@@ -7,7 +7,8 @@ import numpy as np
 from scaleclust.engines.mixture.em import Fit, Flaw, Problem, has_converged
 from scaleclust.engines.mixture.models import CODES, Model
 
-_MOST_SEARCHED_VALUES = 2**21
+_MOST_SEARCHED_VALUES = 2**20
+_DEVIATIONS = 5
 _FLAWS = {
     Flaw.IDLE: "a component is the most probable for no row",
     Flaw.COLLAPSED: "a component collapsed: it is empty, or flat in some direction",
@@ -24,6 +25,15 @@ def full_criterion(fit: Fit, problem: Problem) -> float:
     ambiguity = problem.uses_icl * fit.ambiguity * problem.total_weight / fit.weight
     penalty = problem.n_parameters(*fit.cell) * np.log(problem.total_weight)
     return 2 * (full_log_likelihood(fit, problem) - ambiguity) - penalty
+
+
+def is_hopeless(fit: Fit, leader: Fit, problem: Problem) -> bool:
+    """Return whether the luck of the sample cannot explain how far a fit trails on all rows."""
+    deficit = (full_criterion(leader, problem) - full_criterion(fit, problem)) / 2
+    # The variance of a log-likelihood ratio: a part from real differences, and a part from noise.
+    extra = problem.n_parameters(*fit.cell) - problem.n_parameters(*leader.cell)
+    variance = 2 * abs(fit.log_likelihood - leader.log_likelihood) + abs(extra) / 2 + 1
+    return deficit * fit.weight / problem.total_weight > _DEVIATIONS * np.sqrt(variance)
 
 
 class Table:
@@ -43,6 +53,8 @@ class Table:
             )
         elif (needed := model.rows_needed(n_clusters, d)) > n_rows:
             reason = f"too large for the data: it needs {needed:,} distinct rows, not {n_rows:,}"
+        elif d == 1 and model.shape != "I":
+            reason = f"in one column it is the same as {model.volume}II"
         else:
             return True
         self._entries.setdefault((model, n_clusters), {"status": "left out", "reason": reason})
@@ -65,7 +77,7 @@ class Table:
         self._entries[fit.cell] = entry
 
     def rebase(self, before: Fit, after: Fit) -> None:
-        """Correct the estimates by what one fit showed on more rows: they share its sample's luck."""
+        """Correct the estimates by what one fit showed on more rows: they shared its sample."""
         if before.flaw != Flaw.COLLAPSED != after.flaw:
             new, old = (full_log_likelihood(fit, self.problem) for fit in (after, before))
             for entry in self._entries.values():
