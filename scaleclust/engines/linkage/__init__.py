@@ -1,0 +1,1 @@
+"""Robust single linkage: the density cluster tree of Chaudhuri and Dasgupta."""

@@ -1,0 +1,165 @@
+"""From rows to the cluster tree: which route to take, and the steps of each."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array, stack
+from scaleclust.core.errors import ParameterError
+from scaleclust.engines.linkage import forests, repair
+from scaleclust.engines.linkage.all_pairs import all_pairs_tree
+from scaleclust.engines.linkage.boruvka import boruvka_tree
+from scaleclust.engines.linkage.dimension import SAMPLE, intrinsic_dimension
+from scaleclust.engines.linkage.graph_forest import LocalGraph
+from scaleclust.engines.linkage.nodes import Nodes, Weigher
+from scaleclust.engines.linkage.outliers import remeasured
+from scaleclust.engines.linkage.tree import ClusterTree
+from scaleclust.graphs.kernels import Edges
+from scaleclust.neighbors import metrics
+from scaleclust.neighbors.build import EXACT_NODES, graph_for
+from scaleclust.neighbors.duplicates import find_copies
+from scaleclust.neighbors.exact import TREE_COLUMNS
+from scaleclust.neighbors.graph import NeighborGraph
+from scaleclust.neighbors.parameters import DEFAULT_NEIGHBORS, NeighborParameters
+from scaleclust.runtime import Rows, Runtime
+
+_EXACT_TREE_COLUMNS = 10
+"""Up to this many columns a k-d tree beats comparing all pairs, and the rows fit the driver."""
+_WIDEST_GRAPH = 1000
+_SPACE_SAMPLE = 256
+
+
+class Recipe(NamedTuple):
+    min_samples: int
+    alpha: float
+    split: bool
+    exact: bool | None
+    search: NeighborParameters
+
+
+class Grown(NamedTuple):
+    tree: ClusterTree
+    first_rows: Array
+    """The first row of each node."""
+    space: metrics.Space
+    diagnostics: dict[str, Any]
+
+
+def grow_tree(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any = None) -> Grown:
+    """Return the tree by the cheapest route that is as exact as the recipe asks."""
+    graph = None if given is None else _checked_graph(runtime, rows, recipe, given)
+    metric = graph.metric if graph else recipe.search.metric or "euclidean"
+    columns = {None: TREE_COLUMNS, True: _EXACT_TREE_COLUMNS, False: 0}[recipe.exact]
+    fits_a_kd_tree = metrics.is_euclidean(metric) and not rows.is_sparse
+    if fits_a_kd_tree and rows.n_columns <= columns and not recipe.split:
+        return _by_boruvka(runtime, rows, recipe, metric)
+    graph = graph or graph_for(runtime, rows, _search_for(recipe))
+    return tree_of_graph(runtime, rows, recipe, graph)
+
+
+def _search_for(recipe: Recipe) -> NeighborParameters:
+    """Return the search for a graph whose lists reach r_k."""
+    search, needed = recipe.search, recipe.min_samples - 1
+    width = search.n_neighbors or min(max(DEFAULT_NEIGHBORS, needed), _WIDEST_GRAPH)
+    if width < needed:
+        raise ParameterError(
+            f"min_samples is {recipe.min_samples}, which needs {needed} neighbours of each row, "
+            f"but the graph would have {width}. Raise n_neighbors, up to {_WIDEST_GRAPH}, or "
+            "lower min_samples."
+        )
+    recall = 1 if recipe.exact else search.recall
+    return NeighborParameters(
+        n_neighbors=width, metric=search.metric, recall=recall, random_state=search.seed
+    )
+
+
+def _checked_graph(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any) -> NeighborGraph:
+    graph = graph_for(runtime, rows, recipe.search, given)
+    if graph.n_neighbors < recipe.min_samples - 1:
+        raise ParameterError(
+            f"min_samples is {recipe.min_samples}, which needs {recipe.min_samples - 1} neighbours "
+            f"of each row, but the graph has {graph.n_neighbors}. Build a wider graph, or lower "
+            "min_samples."
+        )
+    if recipe.exact and not _is_exact(graph):
+        raise ParameterError(
+            "An exact tree needs an exact graph, and this one is approximate. Build it with "
+            "recall=1, or leave it out."
+        )
+    return graph
+
+
+def _is_exact(graph: NeighborGraph) -> bool:
+    return graph.diagnostics["method"] == "exact"
+
+
+def tree_of_graph(
+    runtime: Runtime, rows: Rows, recipe: Recipe, graph: NeighborGraph, radii: Array | None = None
+) -> Grown:
+    """Span a graph's nodes. Unless their core radii are given, its lists must reach them."""
+    local, seed, listed = LocalGraph(runtime, graph), recipe.search.seed, radii is None
+    radii = local.core_radii(recipe.min_samples) if radii is None else radii
+    nodes = Nodes(rows, graph.first_rows(), radii, Weigher(graph.space, recipe.alpha))
+    # The split tree joins neighbours as soon as both are in the tree, however far apart.
+    alpha, extra = np.inf if recipe.split else recipe.alpha, forests.NO_EDGES
+    if listed and not _is_exact(graph):
+        nodes, extra = remeasured(runtime, nodes, graph.counts, recipe.min_samples, graph.width)
+    edges = local.forest(nodes.radii, alpha, forests.NO_EDGES if recipe.split else extra)
+    cheap = recipe.exact is None and len(nodes) <= EXACT_NODES
+    if recipe.split:
+        route, exact, edges = (
+            "split",
+            _is_exact(graph),
+            repair.connected(runtime, nodes, edges, seed),
+        )
+    elif recipe.exact or (cheap and _is_exact(graph)):
+        route, exact, edges = "all pairs", True, all_pairs_tree(runtime, nodes, edges)
+    else:
+        route, exact, edges = "graph", False, repair.repaired(runtime, nodes, edges, seed)
+    lengths = metrics.as_lengths(graph.metric, local.some_distances(SAMPLE))
+    tree = ClusterTree(
+        edges=edges,
+        radii=nodes.radii,
+        node_of_row=graph.node_of_row,
+        min_samples=recipe.min_samples,
+        n_columns=rows.n_columns,
+        dimension=intrinsic_dimension(lengths, rows.n_columns),
+        metric=graph.metric,
+        exact=exact,
+    )
+    return Grown(tree, nodes.first_rows, graph.space, {"route": route, "graph": graph.diagnostics})
+
+
+def _by_boruvka(runtime: Runtime, rows: Rows, recipe: Recipe, metric: str) -> Grown:
+    with runtime.stage("duplicates", rows.n_rows):
+        first_copy, largest_value = find_copies(runtime, rows, metric)
+        is_first = first_copy == np.arange(rows.n_rows, dtype=np.int32)
+        first_rows = np.flatnonzero(is_first).astype(np.int32)
+        sample = rows.take(runtime, first_rows[:: max(len(first_rows) // _SPACE_SAMPLE, 1)])
+        space = metrics.Space.fit(metric, sample, largest_value)
+        points = stack(runtime.map(_distinct_points, rows.blocks, rows.split(is_first), space))
+        counts = np.bincount(first_copy)[first_rows].astype(np.int32)
+    alpha = float(metrics.as_lengths(metric, np.array(recipe.alpha)))
+    order, radii, edges, dimension = boruvka_tree(
+        runtime, points, counts, recipe.min_samples, alpha
+    )
+    del points, counts
+    with runtime.stage("reduce"):
+        edges = forests.take(edges, forests.rising_order(edges.weights))
+        first_rows, node_at = first_rows[order], np.empty(rows.n_rows, np.int32)
+        node_at[first_rows] = np.arange(len(order), dtype=np.int32)
+        tree = ClusterTree(
+            edges=Edges(edges.sources, edges.targets, space.in_metric_units(edges.weights)),
+            radii=space.in_metric_units(radii),
+            node_of_row=node_at[first_copy],
+            min_samples=recipe.min_samples,
+            n_columns=rows.n_columns,
+            dimension=dimension,
+            metric=metric,
+            exact=True,
+        )
+    return Grown(tree, first_rows, space, {"route": "k-d tree"})
+
+
+def _distinct_points(block: Array, is_first: Array, space: metrics.Space) -> Array:
+    return space.prepare(block if is_first.all() else block[is_first])

@@ -1,0 +1,146 @@
+"""The robust single linkage estimator."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field
+
+from scaleclust.core.errors import ParameterError
+from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.runtime import Rows, Runtime
+
+if TYPE_CHECKING:
+    from scaleclust.engines.linkage.algorithm import Recipe
+    from scaleclust.engines.linkage.flat import Cut, Flat
+    from scaleclust.engines.linkage.tree import ClusterTree
+
+Selection = Literal["excess_of_mass", "leaves"]
+_LEAST_DEFAULT_SAMPLES = 5
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RobustSingleLinkage(GraphEngine):
+    """The density cluster tree of Chaudhuri and Dasgupta, and flat clusters from it.
+
+    At radius r the tree holds the rows that have `min_samples` rows within r, and joins those that
+    are within `alpha` * r of each other.
+    """
+
+    engine_name: ClassVar[str] = "linkage"
+
+    min_samples: Annotated[int, Field(ge=1)] | None = None
+    """The rows in the ball that measures a row's density, itself included. By default ln(n) / 2,
+    and at least 5."""
+    alpha: Annotated[float, Field(ge=1)] = 1.0
+    """How many radii apart rows may be and still join. 1 gives HDBSCAN's tree; the theory asks
+    for 1.41 to 2."""
+    method: Literal["robust", "split"] = "robust"
+    """The estimator. The split tree joins neighbours in the graph, however far apart."""
+    exact: bool | None = None
+    """Whether to find the exact tree, which takes quadratic time beyond 10 columns. By default,
+    wherever that is cheap."""
+    recall: Annotated[float, Field(gt=0, le=1)] = 0.99
+    """The least share of true neighbours to find, for a tree that is not exact."""
+    min_cluster_size: Annotated[int, Field(ge=2)] | None = None
+    """The fewest rows of a cluster. By default a cluster must instead be denser than its
+    surroundings by more than chance."""
+    selection: Selection = "excess_of_mass"
+    """Which clusters to take, if neither n_clusters nor height is given."""
+    height: Annotated[float, Field(ge=0)] | None = None
+    """Take the clusters at this radius."""
+    assign_noise: bool = False
+    """Give each noise row to the cluster that is nearest along the tree."""
+
+    def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
+        """Build the tree of `X` and cut it. `graph` is one from `knn_graph`, or its path."""
+        return self._fit(X, graph=graph)
+
+    def cut(
+        self,
+        n_clusters: int | None = None,
+        *,
+        height: float | None = None,
+        selection: Selection | None = None,
+        min_cluster_size: int | None = None,
+        assign_noise: bool | None = None,
+    ) -> Self:
+        """Return a fitted estimator with other clusters of the same tree.
+
+        `selection`, `min_cluster_size` and `assign_noise` keep their values unless they are given.
+        """
+        given = {
+            "selection": selection,
+            "min_cluster_size": min_cluster_size,
+            "assign_noise": assign_noise,
+        }
+        changes = {name: value for name, value in given.items() if value is not None}
+
+        def recut(derived: Self, runtime: Runtime) -> Clustering:
+            return _with_clusters(
+                self._clustering, self.tree_, derived._flatten(runtime, self.tree_)
+            )
+
+        return self._derive(changes | {"n_clusters": n_clusters, "height": height}, recut)
+
+    @property
+    def tree_(self) -> "ClusterTree":
+        from scaleclust.engines.linkage.tree import ClusterTree
+
+        return ClusterTree.restore(self._clustering.arrays, self._clustering.model)
+
+    @property
+    def outlier_score_(self) -> Any:
+        """float32, from 0 to 1: how much sparser each row is than the peak of its cluster."""
+        return self._per_row(self._clustering.row_arrays["outlier_score"])
+
+    def _cluster(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
+        from scaleclust.engines.linkage.algorithm import grow_tree
+        from scaleclust.neighbors.reference import Reference
+
+        self._cut()  # so that settings at odds are refused before the work
+        tree, first_rows, space, route = grow_tree(
+            runtime, rows, self._recipe(rows), inputs["graph"]
+        )
+        flat = self._flatten(runtime, tree)
+        reference = Reference.among(runtime, rows, first_rows, space, flat.labels, flat.confidence)
+        facts = {"exact": tree.exact, "min_samples": tree.min_samples, "dimension": tree.dimension}
+        uncut = Clustering(
+            labels=None,
+            confidence=None,
+            arrays=tree.arrays() | reference.arrays(),
+            model=tree.model() | reference.model(),
+            diagnostics=facts | route,
+        )
+        return _with_clusters(uncut, tree, flat)
+
+    def _recipe(self, rows: Rows) -> "Recipe":
+        from scaleclust.engines.linkage.algorithm import Recipe
+
+        default = max(_LEAST_DEFAULT_SAMPLES, math.ceil(math.log(rows.n_rows) / 2))
+        min_samples = self.min_samples or min(default, rows.n_rows)
+        if min_samples > rows.n_rows:
+            raise ParameterError(
+                f"min_samples is {min_samples}, but there are only {rows.n_rows} rows. Lower it."
+            )
+        return Recipe(min_samples, self.alpha, self.method == "split", self.exact, self)
+
+    def _cut(self) -> "Cut":
+        from scaleclust.engines.linkage.flat import Cut
+
+        if self.n_clusters and self.height is not None:
+            raise ParameterError("n_clusters and height each decide the clusters. Give only one.")
+        return Cut(*(getattr(self, name) for name in Cut._fields))
+
+    def _flatten(self, runtime: Runtime, tree: "ClusterTree") -> "Flat":
+        from scaleclust.engines.linkage.flat import flatten
+
+        with runtime.stage("clusters", tree.n_rows):
+            return flatten(tree, self._cut())
+
+
+def _with_clusters(clustering: Clustering, tree: "ClusterTree", flat: "Flat") -> Clustering:
+    labels, confidence, outlier_score = (values[tree.node_of_row] for values in flat)
+    per_row = {"outlier_score": outlier_score}
+    return replace(clustering, labels=labels, confidence=confidence, row_arrays=per_row)

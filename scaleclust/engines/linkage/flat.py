@@ -1,0 +1,150 @@
+"""Flat clusters from a cluster tree, with each node's confidence and outlier score."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.errors import ParameterError, ScaleclustWarning
+from scaleclust.engines.linkage import flat_kernels as kernels
+from scaleclust.engines.linkage import forests
+from scaleclust.engines.linkage.flat_kernels import Condensed, Dendrogram
+from scaleclust.engines.linkage.hierarchy_kernels import branch_sums, merge_children
+from scaleclust.engines.linkage.tree import ClusterTree
+from scaleclust.neighbors.metrics import as_lengths
+
+_LEAST_DEFAULT_SIZE = 5
+_PERCOLATION = 0.8
+"""In standard errors: how much denser than their first merge the lumps of an even density are."""
+_POINT_MASS = 1e-3
+
+
+class Cut(NamedTuple):
+    n_clusters: int | None
+    height: float | None
+    selection: str
+    min_cluster_size: int | None
+    assign_noise: bool
+
+
+class Flat(NamedTuple):
+    """One value for each node."""
+
+    labels: Array
+    confidence: Array
+    outlier_scores: Array
+
+
+def least_size(tree: ClusterTree, cut: Cut) -> int:
+    return cut.min_cluster_size or max(tree.min_samples, _LEAST_DEFAULT_SIZE)
+
+
+def flatten(tree: ClusterTree, cut: Cut) -> Flat:
+    """Return clusters that are numbered from the largest down."""
+    counts, size = np.bincount(tree.node_of_row).astype(np.int32), least_size(tree, cut)
+    dendrogram = _dendrogram(tree, counts, size)
+    entries = dendrogram.heights[: len(counts)]
+    distinct = dendrogram.masses[dendrogram.children] >= size
+    if cut.n_clusters:
+        labels = _exactly(tree, dendrogram, distinct.all(axis=1), cut)
+    if cut.min_cluster_size is None:
+        distinct = _significant(tree, dendrogram, distinct)
+    condensed = kernels.condense(dendrogram, distinct, size)
+    if cut.height is not None:
+        labels = _at_height(tree, counts, cut.height, size)
+    elif not cut.n_clusters:
+        labels = _selected(condensed, cut.selection)
+    outlier_scores = 1 - condensed.peaks[condensed.homes] / condensed.levels
+    del condensed, dendrogram, distinct
+    # A cluster's typical height is that of its own rows, before any noise joins them.
+    masses = np.bincount(labels + 1, counts)
+    typical = np.exp(np.bincount(labels + 1, counts * np.log(entries)) / np.maximum(masses, 1))
+    typical[0] = 0
+    if cut.assign_noise:
+        labels = kernels.flood(labels, tree.edges.sources, tree.edges.targets)
+        masses = np.bincount(labels + 1, counts)
+    confidence = np.minimum(typical.astype(np.float32)[labels + 1] / entries, 1)
+    ranks = np.argsort(np.argsort(-masses[1:], kind="stable"))
+    return Flat(np.append(ranks, -1).astype(np.int32)[labels], confidence, outlier_scores)
+
+
+def _dendrogram(tree: ClusterTree, counts: Array, size: int) -> Dendrogram:
+    """Return the tree with finite densities: a node enters it at its first merge."""
+    children = merge_children(tree.edges.sources, tree.edges.targets)
+    merges = as_lengths(tree.metric, np.maximum(tree.edges.weights, tree.least_height))
+    entries = kernels.first_merges(children, merges) if len(merges) else np.ones(1, np.float32)
+    # Enough copies of one row are a cluster. Among many distinct rows they come of rounding, and
+    # are as dense as those typically are; among few, they are point masses.
+    (heaps,) = np.nonzero(counts >= max(size, tree.min_samples))
+    if len(heaps):
+        rounded = len(counts) ** 2 >= tree.n_rows
+        spacing = np.median(entries) if rounded else _POINT_MASS * entries.min()
+        entries[heaps] = np.minimum(entries[heaps], spacing)
+    return Dendrogram(children, np.append(entries, merges), branch_sums(children, counts))
+
+
+def _significant(tree: ClusterTree, dendrogram: Dendrogram, large: Array) -> Array:
+    """Return which sides of each merge are denser than it by more than chance would make them.
+
+    log r_k has a standard error of 1 / (d sqrt(k)) in d dimensions. For chance to cut off m rows,
+    the density must be low all along their boundary, in (m / k)^(1 - 1/d) independent places, and
+    it gets about n / m tries.
+    """
+    masses, k = dendrogram.masses[dendrogram.children[large]], max(tree.min_samples, 2)
+    dimension = np.clip(tree.dimension, 1, tree.n_columns)
+    places = (masses / np.float32(k)) ** np.float32(1 - 1 / dimension)
+    tries = np.float32(tree.n_rows) / (masses if dimension >= 1.5 else k * places)
+    chance = _PERCOLATION + np.sqrt(2 * (1 + np.log(tries)) / places)
+    distinct = large.copy()
+    excess = kernels.excess_masses(dendrogram)[large]
+    distinct[large] = excess > masses * chance / (tree.dimension * np.sqrt(k))
+    kernels.spread_upwards(dendrogram.children, distinct)
+    return distinct
+
+
+def _selected(condensed: Condensed, selection: str) -> Array:
+    stabilities = condensed.stabilities
+    if selection == "leaves":
+        stabilities = np.ones_like(stabilities)
+    return kernels.most_stable(condensed.parents, stabilities)[condensed.homes]
+
+
+def _at_height(tree: ClusterTree, counts: Array, height: float, size: int) -> Array:
+    """Return the components of Chaudhuri and Dasgupta's graph at one radius."""
+    edges = forests.take(tree.edges, slice(np.searchsorted(tree.edges.weights, height, "right")))
+    labels, _ = forests.components(edges, len(counts))
+    labels[(np.bincount(labels, counts) < size)[labels] | (tree.radii > np.float64(height))] = -1
+    return labels
+
+
+def _exactly(tree: ClusterTree, dendrogram: Dendrogram, large: Array, cut: Cut) -> Array:
+    """Undo the merges whose lesser side has the most excess mass.
+
+    A row is noise if it enters the tree above the lowest of those merges that bounds its cluster.
+    """
+    wanted, n_nodes = cut.n_clusters or 1, len(tree.radii)
+    if wanted > n_nodes:
+        raise ParameterError(
+            f"n_clusters is {wanted}, but there are only {n_nodes:,} distinct rows. Ask for fewer."
+        )
+    (merges,) = np.nonzero(large)
+    if len(merges) < wanted - 1:
+        warnings.warn(
+            f"The tree has only {len(merges) + 1} cluster(s) of {least_size(tree, cut)} rows or "
+            f"more, so some of the {wanted} are smaller. Ask for fewer, or lower min_samples.",
+            ScaleclustWarning,
+            stacklevel=2,
+        )
+        merges = np.arange(n_nodes - 1)
+    # Excess mass grows towards the root, so the merges chosen are the top of a binary tree.
+    runts = kernels.excess_masses(dendrogram)[merges].min(axis=1)
+    undone = merges[np.lexsort((runts, large[merges]))[len(merges) - (wanted - 1) :]]
+    kept = np.ones(n_nodes - 1, bool)
+    kept[undone] = False
+    labels, _ = forests.components(forests.take(tree.edges, kept), n_nodes)
+    bounds = np.full(wanted, np.inf, np.float32)
+    for ends in tree.edges[:2]:
+        np.minimum.at(bounds, labels[ends[undone]], dendrogram.heights[n_nodes + undone])
+    labels[dendrogram.heights[:n_nodes] > bounds[labels]] = -1
+    return labels

@@ -1,0 +1,93 @@
+"""The distinct rows, which are the tree's nodes, and the weights of edges between them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array, Matrix, spans
+from scaleclust.engines.linkage.forest_kernels import weigh_pairs
+from scaleclust.kernels import kmeans
+from scaleclust.neighbors.exact import is_dense_euclidean
+from scaleclust.neighbors.metrics import Space, pairwise_distances
+from scaleclust.runtime import Blocks, Rows, Runtime
+
+
+class Points(NamedTuple):
+    """Some nodes, with their rows as a `Space` prepares them."""
+
+    nodes: Array
+    rows: Any
+    radii: Array
+
+    def take(self, chosen: Array | slice) -> "Points":
+        return Points(*(part[chosen] for part in self))
+
+
+class Weigher(NamedTuple):
+    space: Space
+    alpha: float
+
+    def __call__(self, left: Points, right: Points) -> Array:
+        """Return the weight of every edge from one set of points to another."""
+        distances = self.space.in_metric_units(self._distances(left.rows, right.rows))
+        return weigh_pairs(distances, left.radii, right.radii, self.alpha)
+
+    def _distances(self, left: Any, right: Any) -> Array:
+        if not is_dense_euclidean(self.space.search_metric, left):
+            return pairwise_distances(self.space.search_metric, left, right).astype(np.float32)
+        # In double precision, products lose none of the digits that float32 rows have.
+        left, right = (np.subtract(rows, left[0], dtype=np.float64) for rows in (left, right))
+        squares = kmeans.centre_scores(right, left)
+        squares += kmeans.squared_norms(right)
+        distances = np.abs(squares, dtype=np.float32, casting="same_kind")
+        return np.sqrt(distances, out=distances)
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """The way from nodes back to the input's rows."""
+
+    rows: Rows
+    first_rows: Array
+    radii: Array
+    weigh: Weigher
+
+    def __len__(self) -> int:
+        return len(self.radii)
+
+    def fetch(self, runtime: Runtime, nodes: Array) -> Points:
+        """Bring these nodes to the driver."""
+        numbers, position = np.unique(self.first_rows[nodes], return_inverse=True)
+        rows = self.weigh.space.prepare(self.rows.take(runtime, numbers))
+        return Points(nodes, rows[position], self.radii[nodes])
+
+    def per_block(self, values: Array) -> Blocks:
+        """Cut an array with one entry per node to match `blocks`."""
+        return Blocks.on_driver(np.take, values, Blocks(self._members))
+
+    @property
+    def blocks(self) -> Blocks:
+        """The `Points` in each block of the input that has any."""
+        members = self._members
+        home = np.searchsorted(self.rows.bounds, [self.first_rows[m[0]] for m in members], "right")
+        return self.rows.blocks.select(home - 1).apply(
+            _points_of,
+            *(Blocks(self.rows.bounds[home - 1].tolist()), self.per_block(self.first_rows)),
+            *(Blocks(members), self.per_block(self.radii), self.weigh.space),
+        )
+
+    @cached_property
+    def _members(self) -> list[Array]:
+        node_at = np.full(self.rows.n_rows, -1, np.int32)
+        node_at[self.first_rows] = np.arange(len(self), dtype=np.int32)
+        members = (node_at[span][node_at[span] >= 0] for span in spans(self.rows.bounds))
+        return [nodes for nodes in members if len(nodes)]
+
+
+def _points_of(
+    block: Matrix, start: int, numbers: Array, nodes: Array, radii: Array, space: Space
+) -> Points:
+    distinct = block if len(nodes) == block.shape[0] else block[numbers - start]
+    return Points(nodes, space.prepare(distinct), radii)
