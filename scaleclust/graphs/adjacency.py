@@ -7,17 +7,19 @@ from typing import Any, Literal
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, group_by, nbytes_of, spans, stack
+from scaleclust.core.arrays import Array, even_bounds, group_by, nbytes_of, spans, stack
 from scaleclust.core.events import advance
 from scaleclust.graphs import kernels
 from scaleclust.graphs.kernels import Csr, Edges
 from scaleclust.runtime import Blocks, Gather, Keep, Runtime
-from scaleclust.runtime.refs import Reused
+from scaleclust.runtime.blocks import leases_of
+from scaleclust.runtime.refs import Call, Reused
 
 _EDGE_BYTES, _ENTRY_BYTES = 12, 8
 # Most edges of a graph in cell order stay within their block.
 _CROSSING_SHARE = 0.3
 _SENT_WITH_TASKS_BYTES = 4e6
+_PIECE_NODES = 2**21
 
 
 @dataclass(frozen=True)
@@ -77,13 +79,20 @@ class GlobalAdjacency:
         return Blocks.split(values, self.bounds)
 
     def everywhere(self, runtime: Runtime, values: Any) -> Blocks:
-        """Give each block all of `values`, which go to a cluster once and not with each task."""
-        nbytes = nbytes_of(values) * runtime.scheduler.n_workers
-        if not runtime.scheduler.is_remote or nbytes < _SENT_WITH_TASKS_BYTES:
+        """Give each block all of `values`: an array with a row per node, or a named tuple of such.
+
+        They go to a cluster once, and not with each task.
+        """
+        if not runtime.scheduler.is_remote or nbytes_of(values) < _SENT_WITH_TASKS_BYTES:
             return Blocks([values] * len(self.blocks))
-        kept = runtime.keep(_same, Blocks([values]), nbytes=nbytes)
-        shared = Reused(uuid.uuid4().hex, 0, kept.refs[0])
-        return Blocks([shared] * len(self.blocks), None, kept.leases)
+        # Sending makes several passing copies on the driver, so it is done a piece at a time.
+        pieces = (
+            _of_nodes(values, span) for span in spans(even_bounds(self.n_nodes, _PIECE_NODES))
+        )
+        copies = runtime.scheduler.n_workers
+        kept = [runtime.keep(_same, Blocks([p]), nbytes=copies * nbytes_of(p)) for p in pieces]
+        whole = Reused(uuid.uuid4().hex, 0, Call(_joined, tuple(piece.refs[0] for piece in kept)))
+        return Blocks([whole] * len(self.blocks), None, leases_of(kept))
 
 
 def with_halos(values: Array, bounds: Array, halos: list[Array]) -> Blocks:
@@ -149,6 +158,18 @@ def assemble_global(
 
 def _same(values: Any) -> Any:
     return values
+
+
+def _of_nodes(values: Any, nodes: slice) -> Any:
+    if isinstance(values, np.ndarray):
+        return values[nodes]
+    return values._make(part[nodes] for part in values)
+
+
+def _joined(*pieces: Any) -> Any:
+    if isinstance(pieces[0], np.ndarray):
+        return stack(pieces)
+    return pieces[0]._make(map(stack, zip(*pieces, strict=True)))
 
 
 def _with_halo(values: Array, own: slice, halo: Array) -> Array:

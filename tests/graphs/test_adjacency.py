@@ -3,8 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scaleclust.core.arrays import spans
-from scaleclust.graphs.adjacency import symmetrise
+from scaleclust.graphs.adjacency import GlobalAdjacency, symmetrise
 from scaleclust.graphs.kernels import Edges
+from scaleclust.kernels.tally import TopFew
 from scaleclust.runtime import Blocks, Runtime
 
 
@@ -47,3 +48,14 @@ def test_a_hub_with_repeated_edges():
         )
     assert adjacency.entries.sum() == 2 * 8999
     np.testing.assert_array_equal(adjacency.degrees, [2 * 8999] + [2] * 8999)
+
+
+def test_every_task_sees_every_nodes_values(client, monkeypatch):
+    monkeypatch.setattr("scaleclust.graphs.adjacency._SENT_WITH_TASKS_BYTES", 0)
+    monkeypatch.setattr("scaleclust.graphs.adjacency._PIECE_NODES", 8)
+    graph = GlobalAdjacency(Blocks([None] * 2), np.array([0, 5, 20]), 0, (1.0, 1.0))
+    numbers = np.arange(40).reshape(20, 2)
+    with Runtime.start("test") as runtime:
+        for values in (numbers, TopFew(numbers, numbers / 2)):
+            seen = runtime.map(np.asarray, graph.everywhere(runtime, values))
+            np.testing.assert_array_equal(seen, [values, values])
