@@ -42,9 +42,6 @@ class Classes:
             return lookup[stored] if (stored < 0).any() else self.values[stored]
         return stored.map_blocks(lookup.take, meta=lookup[:0])
 
-    def codes_of_stored(self, stored: Array) -> Array:
-        return np.searchsorted(self.ids, stored)
-
     def mistakes(self, codes: Array, truth: Array) -> tuple[Array, Array]:
         """Return which rows have a true class, and which of those the codes get wrong."""
         classes, true_codes = encode(truth)

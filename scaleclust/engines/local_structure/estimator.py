@@ -171,7 +171,8 @@ class LocalStructure(StructureParameters, Engine):
 
         if self._was_labelled(rows):
             return recall(self._clustering)
-        settings = self.from_dict(self._origin.parameters)
+        stopping = {"max_iter": self.max_iter, "tol": self.tol}
+        settings = self.from_dict(self._origin.parameters | stopping)
         return predict(runtime, rows, settings, self._clustering, graph)
 
     def __sklearn_tags__(self) -> Tags:

@@ -12,7 +12,7 @@ from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.local_structure.classes import Classes, encode
 from scaleclust.engines.local_structure.coverage import covered
 from scaleclust.engines.local_structure.labelling import Posterior, label, point_set
-from scaleclust.engines.local_structure.layout import block_size
+from scaleclust.engines.local_structure.layout import MOST_CLASSES, block_size
 from scaleclust.engines.local_structure.modes import Learner, Learnt
 from scaleclust.engines.local_structure.parameters import StructureParameters
 from scaleclust.engines.local_structure.pilot import Census
@@ -33,7 +33,7 @@ def cluster(
             f"(n_samples={rows.n_rows}). Ask for fewer."
         )
     with runtime.stage("learn"):
-        learnt = learner.from_no_labels(wanted)
+        learnt = learner.from_no_labels(wanted, settings.max_clusters)
     posterior = label(learner.points, learnt.model)
     with runtime.stage("labels"):
         winners = posterior.winners(runtime)
@@ -104,8 +104,14 @@ def _learner(
     graph: Any,
 ) -> Learner:
     descriptor = settings.descriptor(rows.n_rows, rows.n_columns)
-    # This refuses a job that cannot fit before the neighbour search is paid for.
-    block_size(runtime, descriptor, n_classes, 4 * rows.values_per_row)
+    # A job that cannot fit is refused before the neighbour search is paid for.
+    if n_classes <= MOST_CLASSES:
+        block_size(runtime, descriptor, n_classes, 4 * rows.values_per_row)
+    elif settings.structure_weight:
+        raise ParameterError(
+            f"Structure can be learnt for up to {MOST_CLASSES} classes, and there are "
+            f"{n_classes:,}. Leave structure_weight unset, to label by position."
+        )
     points = point_set(runtime, rows, settings, graph)
     census = Census(_labels_of_nodes(points.graph, given), n_classes)
     return Learner(points, census, settings.structure_weight, settings.seed)

@@ -6,7 +6,8 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.engines.local_structure.math_kernels import LANES, ONE, ZERO, exp, log
-from scaleclust.kernels.jit import vector_kernel
+from scaleclust.kernels.jit import kernel
+from scaleclust.kernels.tally import TopFew, keep_top
 
 TABLE_UNIT = 2**16 - 1
 """A likelihood of 1, in the table's fixed point. The null state outweighs the rounding."""
@@ -23,7 +24,7 @@ class Coupling(NamedTuple):
     """The weight of the state that leaves out every member."""
 
 
-@vector_kernel
+@kernel
 def _agreements(members: Array, beliefs: Array, messages: Array, eps: float, out: Array) -> None:
     """Write w_k(l) = eps + (1 - eps) q_k(l), where q_k is member k's cavity belief."""
     norm = np.empty(LANES, np.float32)
@@ -41,7 +42,7 @@ def _agreements(members: Array, beliefs: Array, messages: Array, eps: float, out
                 out[k, label, lane] = eps + (ONE - eps) * out[k, label, lane] / norm[lane]
 
 
-@vector_kernel
+@kernel
 def _state_sums(table: Array, inverse: Array, left_out: Array, total: Array, out: Array) -> None:
     """For one class, sum L(s) / (product of w over those left out): in all, and by who is out."""
     weight = np.empty(LANES, np.float32)
@@ -62,7 +63,7 @@ def _state_sums(table: Array, inverse: Array, left_out: Array, total: Array, out
             total[lane] += weight[lane]
 
 
-@vector_kernel
+@kernel
 def _pair_sums(table: Array, inverse: Array, total: Array, out: Array) -> None:
     """`_state_sums` for the usual two outliers, in one loop rather than six."""
     size, subset, row = len(inverse), 0, np.empty(LANES, np.float32)
@@ -81,7 +82,7 @@ def _pair_sums(table: Array, inverse: Array, total: Array, out: Array) -> None:
             total[lane] += row[lane]
 
 
-@vector_kernel
+@kernel
 def _add_logs(members: Array, messages: Array, evidence: Array) -> None:
     logs = np.empty(LANES, np.float32)
     for k in range(members.shape[1]):
@@ -92,7 +93,7 @@ def _add_logs(members: Array, messages: Array, evidence: Array) -> None:
                 evidence[np.uint32(members[lane, k]), label] += logs[lane]
 
 
-@vector_kernel
+@kernel
 def updated_messages(
     members: Array, table: Array, beliefs: Array, messages: Array, coupling: Coupling
 ) -> tuple[Array, Array]:
@@ -137,7 +138,7 @@ def updated_messages(
     return updated, evidence
 
 
-@vector_kernel
+@kernel
 def softmax(scores: Array) -> Array:
     """Turn each row of float32 scores into probabilities."""
     n_rows, width = scores.shape
@@ -158,3 +159,16 @@ def softmax(scores: Array) -> Array:
         for column in range(width):
             shares[row, column] /= total
     return shares
+
+
+@kernel
+def top_classes(probabilities: Array, few: int) -> TopFew:
+    """Return each row's likeliest classes, best first. The lower class wins a tie."""
+    n_rows, n_classes = probabilities.shape
+    top = TopFew(np.empty((n_rows, few), np.int32), np.empty((n_rows, few), np.float32))
+    totals, every = np.empty(n_classes), np.arange(n_classes, dtype=np.int32)
+    for row in range(n_rows):
+        for label in range(n_classes):
+            totals[label] = probabilities[row, label]
+        keep_top(totals, every, n_classes, 1.0, top, row)
+    return top

@@ -10,14 +10,26 @@ from scaleclust.core.arrays import Array, block_bounds, spans, stack
 from scaleclust.core.errors import ScaleclustWarning
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
-from scaleclust.engines.local_structure.kernels import Coupling
-from scaleclust.engines.local_structure.layout import Footprint, Layout, Patch, block_size, fetch
+from scaleclust.engines.local_structure.kernels import Coupling, top_classes
+from scaleclust.engines.local_structure.layout import (
+    MOST_CLASSES,
+    Footprint,
+    Layout,
+    Patch,
+    block_size,
+    fetch,
+)
 from scaleclust.engines.local_structure.parameters import StructureParameters
-from scaleclust.engines.local_structure.propagation import CERTAIN, Prior, Schedule
-from scaleclust.engines.local_structure.structure import Calibration, Structure, flat_table
+from scaleclust.engines.local_structure.position import Votes
+from scaleclust.engines.local_structure.propagation import CERTAIN, NO_SWEEPS, Prior, Schedule
+from scaleclust.engines.local_structure.structure import (
+    MISMATCH,
+    Calibration,
+    Structure,
+    flat_table,
+)
 from scaleclust.engines.local_structure.sweeps import Factors, run_sweeps
 from scaleclust.graphs.adjacency import with_halos
-from scaleclust.kernels.kmeans import lowest_scores
 from scaleclust.neighbors.build import graph_for
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.metrics import Space
@@ -94,7 +106,7 @@ def point_set(runtime: Runtime, rows: Rows, settings: StructureParameters, graph
     graph = graph_for(runtime, rows, settings, graph)
     descriptor = settings.descriptor(graph.n_nodes, rows.n_columns)
     left_out = descriptor.left_out
-    coupling = Coupling(left_out, settings.mismatch, _NULL_WEIGHT * len(left_out))
+    coupling = Coupling(left_out, MISMATCH, _NULL_WEIGHT * len(left_out))
     schedule = Schedule(coupling, settings.max_iter, settings.tol)
     return PointSet(runtime, rows, graph, descriptor, schedule)
 
@@ -102,6 +114,10 @@ def point_set(runtime: Runtime, rows: Rows, settings: StructureParameters, graph
 def label(points: PointSet, model: Model) -> Posterior:
     """Run belief propagation over every neighbourhood of the point set."""
     runtime, rows, graph, descriptor, schedule = points
+    if model.prior is not None and model.n_classes > MOST_CLASSES:
+        return _prior_alone(graph, model.prior, model.n_classes)
+    if model.structure is not None:
+        schedule = model.structure.adjust(schedule)
     footprint = Footprint.of(descriptor, model.n_classes)
     with runtime.stage("likelihood", graph.n_nodes):
         row_bytes = 4 * rows.values_per_row if model.structure else 0
@@ -116,7 +132,7 @@ def label(points: PointSet, model: Model) -> Posterior:
     if not convergence.converged:
         warnings.warn(
             f"The beliefs still changed by {convergence.residual:.2g} after {convergence.sweeps} "
-            "sweeps. Raise max_iter or mismatch.",
+            "sweeps. Raise max_iter or tol.",
             ScaleclustWarning,
             stacklevel=2,
         )
@@ -128,6 +144,17 @@ def label(points: PointSet, model: Model) -> Posterior:
     }
     blocks = beliefs.apply(_calibrated, model.calibration, priors)
     return Posterior(blocks, layout.bounds, model.n_classes, graph.node_of_row, summary)
+
+
+def _prior_alone(graph: NeighborGraph, prior: Prior, n_classes: int) -> Posterior:
+    bounds = block_bounds(graph.n_nodes, n_classes)
+    blocks = Blocks.on_driver(_part_of, prior, Blocks(spans(bounds))).apply(_as_votes, n_classes)
+    return Posterior(blocks, bounds, n_classes, graph.node_of_row, NO_SWEEPS._asdict())
+
+
+def _as_votes(prior: Prior, n_classes: int) -> Array:
+    advance(rows=len(prior.labels))
+    return Votes(prior.labels, np.tanh(prior.log_odds / 2)).probabilities(n_classes)
 
 
 def _tables(points: PointSet, layout: Layout, model: Model) -> Blocks:
@@ -172,14 +199,15 @@ def _calibrated(beliefs: Array, calibration: Calibration, prior: Prior) -> Array
 
 
 def _winners(probabilities: Array) -> tuple[Array, Array]:
-    codes, lowest = lowest_scores(np.ascontiguousarray(-probabilities.T))
-    return codes, -lowest
+    codes, shares = top_classes(probabilities, 1)
+    return codes[:, 0], shares[:, 0]
 
 
 def _top_few(probabilities: Array, ids: Array, few: int) -> Array:
     """Return the ids and, bit for bit, the probabilities, so that they travel as one array."""
-    codes = np.argsort(-probabilities, axis=1, kind="stable")[:, :few]
-    return np.hstack([ids[codes], np.take_along_axis(probabilities, codes, 1).view(np.int32)])
+    codes, shares = top_classes(probabilities, few)
+    # A class with no probability at all is not listed: its code of -1 stays.
+    return np.hstack([np.append(ids, np.int32(-1))[codes], shares.view(np.int32)])
 
 
 def _half(both: Array, index: int, dtype: type) -> Array:

@@ -17,6 +17,9 @@ from scaleclust.neighbors.kernels import Lists
 from scaleclust.runtime import Blocks, Gather, Keep, Runtime
 from scaleclust.runtime.space import TASK_BYTES
 
+MOST_CLASSES = 256
+"""Beyond this a pilot holds too few points of each class to learn from, and no sweeps are run."""
+
 
 class Footprint(NamedTuple):
     """The bytes of inference, for each neighbourhood."""

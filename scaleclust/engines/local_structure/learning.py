@@ -1,6 +1,8 @@
 """Learning structure on a pilot: from an example, or by EM from few labels or none."""
 
 from collections.abc import Iterator
+from itertools import islice
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +16,14 @@ from scaleclust.engines.local_structure.propagation import Prior, Schedule, infe
 from scaleclust.engines.local_structure.shape_kernels import Densities, tile_purities, weigh
 from scaleclust.engines.local_structure.structure import Structure
 
-EXAMPLE_WEIGHT, EM_WEIGHT = 4.0, 3.0
-_ROUNDS = 10
+EM_WEIGHT = 3.0
+# Weights and gains. Thin classes that cross need each neighbourhood to speak firmly for its best
+# subset; classes that fill regions do better with weak evidence, pooled over a wider area.
+_FIRM, _GENTLE = (8.0, 1.0), (2.0, 0.09)
+_EXAMPLE_MISMATCH = 0.6
+_TRIAL_ROUNDS, _FURTHER_ROUNDS = 4, 5
 _ROUND_TOLERANCE = 2e-3
 _SHARPENING = 8
-# Rounds within this share of the best coherence count as equal, and beyond the next as astray.
-_AS_COHERENT, _ASTRAY = 0.97, 0.88
 
 
 class Round(NamedTuple):
@@ -27,12 +31,9 @@ class Round(NamedTuple):
 
     structure: Structure
     beliefs: Array
-    best_purity: Array
-    """(neighbourhoods, classes): the purity of each one's best subset, before any propagation."""
-
-    @property
-    def labels(self) -> Array:
-        return self.beliefs.argmax(axis=1)
+    verdicts: Array
+    """The class of each neighbourhood's purest subset, before any propagation."""
+    coherence: float
 
 
 class Lesson(NamedTuple):
@@ -45,50 +46,54 @@ class Lesson(NamedTuple):
 
 
 def learn_from_example(
-    pilot: Pilot, labels: Array, n_classes: int, weight: float, rng: np.random.Generator
-) -> Structure:
-    """Learn from the subsets whose members all have a label."""
+    pilot: Pilot, labels: Array, n_classes: int, weight: float | None, rng: np.random.Generator
+) -> list[Structure]:
+    """Learn from the subsets whose members all have a label, and return the models to try."""
     inside = labels[pilot.in_class_members()]
     (usable,) = np.nonzero((inside >= 0).all(axis=1))
     tags, features = _tags(inside[usable], n_classes), pilot.features[:, usable]
     likelihood = fit_likelihood(features, _indicators(tags, n_classes))
     likelihood = refined(likelihood, features, tags, rng)
-    return Structure(pilot.descriptor, likelihood, np.ones(n_classes, np.float32), weight)
+    return [
+        Structure(
+            pilot.descriptor, likelihood, np.full(n_classes, gain, "f4"), power, _EXAMPLE_MISMATCH
+        )
+        for power, gain in ([(weight, 1.0)] if weight else [_FIRM, _GENTLE])
+    ]
 
 
 def learn_by_em(lesson: Lesson, start: Array, known: Array, n_classes: int) -> Round:
-    """Return the last round of EM that is as coherent as any.
+    """Run EM with and without the indicator's E-step, and return the most coherent round.
 
-    EM learns from its own labels, and so can drift into features that are mere noise. Those do not
-    carry from a neighbourhood to the next, and so coherence falls.
+    That step finds classes that pass through one another. Where none do, it learns features that
+    are mere noise, which do not carry from one neighbourhood to the next.
     """
-    chosen, best = None, 0.0
-    for _, result in zip(range(_ROUNDS), em_rounds(lesson, start, known, n_classes), strict=False):
-        coherence = lesson.survey.coherence(result.labels, n_classes)
-        best = max(best, coherence)
-        if chosen is None or coherence >= _AS_COHERENT * best:
-            chosen = result
-        elif coherence < _ASTRAY * best:
-            break
-    assert chosen is not None
-    return chosen
+    plain, sharp = (em_rounds(lesson, start, known, n_classes, sharp=s) for s in (False, True))
+    plain_rounds = list(islice(plain, _TRIAL_ROUNDS))
+    rival = next(islice(sharp, _TRIAL_ROUNDS - 1, None))
+    if rival.coherence > plain_rounds[-1].coherence:
+        return max(rival, *islice(sharp, _FURTHER_ROUNDS), key=attrgetter("coherence"))
+    return max(plain_rounds, key=attrgetter("coherence"))
 
 
-def em_rounds(lesson: Lesson, start: Array, known: Array, n_classes: int) -> Iterator[Round]:
+def em_rounds(
+    lesson: Lesson, start: Array, known: Array, n_classes: int, *, sharp: bool = True
+) -> Iterator[Round]:
     """Alternate between fitting the likelihood to the labels and inferring the labels."""
     pilot, inside, prior = lesson.pilot, lesson.pilot.in_class_members(), Prior.given(known)
     schedule = lesson.schedule._replace(tolerance=max(lesson.schedule.tolerance, _ROUND_TOLERANCE))
     labels, standing = np.where(known >= 0, known, start), None
     while True:
         weights = _indicators(_tags(labels[inside], n_classes), n_classes)
-        if standing is not None:
+        if sharp and standing is not None:
             _favour_best_subsets(weights, standing)
         likelihood = fit_likelihood(pilot.features, weights)
         structure, table, best, standing = _evaluate(likelihood, lesson, labels)
-        result = Round(structure, infer(pilot.members, table, prior, schedule)[0], best)
+        beliefs = infer(pilot.members, table, prior, schedule)[0]
         del table
-        yield result
-        labels = result.labels
+        labels = beliefs.argmax(axis=1)
+        coherence = lesson.survey.coherence(labels, n_classes)
+        yield Round(structure, beliefs, best.argmax(axis=1), coherence)
 
 
 def _tags(inside: Array, n_classes: int) -> Array:

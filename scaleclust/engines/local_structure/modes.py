@@ -11,22 +11,19 @@ from scaleclust.engines.local_structure import selection
 from scaleclust.engines.local_structure.coherence import Survey
 from scaleclust.engines.local_structure.coverage import ErrorCurve
 from scaleclust.engines.local_structure.labelling import Model, PointSet
+from scaleclust.engines.local_structure.layout import MOST_CLASSES
 from scaleclust.engines.local_structure.learning import (
     EM_WEIGHT,
-    EXAMPLE_WEIGHT,
     Lesson,
     learn_by_em,
 )
 from scaleclust.engines.local_structure.pilot import Census, Pilot, draw_pilot
 from scaleclust.engines.local_structure.position import Spreader, Votes, ballot_of, partition
-from scaleclust.engines.local_structure.propagation import Convergence, Prior
+from scaleclust.engines.local_structure.propagation import NO_SWEEPS, Prior
 from scaleclust.engines.local_structure.selection import BLEND_WEIGHT, DISTINCT, Example, Trial
 from scaleclust.engines.local_structure.structure import Calibration
 from scaleclust.neighbors.reference import Reference, vote
 from scaleclust.runtime import Blocks
-
-_NO_SWEEPS = Convergence(1, 0.0, True)._asdict()
-"""Reported where the labels are given and there is nothing to infer."""
 
 
 @dataclass(frozen=True)
@@ -58,14 +55,14 @@ class Learner:
         n_classes, schedule = self.census.n_classes, self.points.schedule
         nothing = Model(n_classes, None, Calibration.none(n_classes))
         if not self._can_learn:
-            return Learnt(nothing, None, _NO_SWEEPS)
+            return Learnt(nothing, None, NO_SWEEPS._asdict())
         pilot, rows = self._pilot
         example = Example(pilot, rows, self.points.graph.space, labels[pilot.nodes], n_classes)
-        weight = self.weight or EXAMPLE_WEIGHT
-        trials = example.hold_out(weight, schedule, self.seed)
-        if not self.weight and not (trials and selection.carries_over(trials[weight], trials[0])):
-            return _tried(nothing, trials, _NO_SWEEPS)
-        structure, calibration, _, convergence = example.learn(weight, schedule, self.seed)
+        trials = example.hold_out(self.weight, schedule, self.seed)
+        if not self.weight and not (trials and selection.carries_over(*trials.values())):
+            return _tried(nothing, trials, NO_SWEEPS._asdict())
+        structure, calibration, _, convergence = example.learn(self.weight, schedule, self.seed)
+        trials = dict(zip((0.0, structure.weight), trials.values(), strict=False))
         return _tried(Model(n_classes, structure, calibration), trials, convergence._asdict())
 
     def from_few_labels(self) -> Learnt:
@@ -87,9 +84,9 @@ class Learner:
             trials[weight] = Trial(calibration(trials[weight].beliefs), trials[weight].truth)
         return _tried(Model(n_classes, structure, calibration, prior), trials, {})
 
-    def from_no_labels(self, n_classes: int | None) -> Learnt:
+    def from_no_labels(self, n_classes: int | None, most: int) -> Learnt:
         """Find classes by EM, or by position if the structure is the same throughout."""
-        scores = self._score_class_counts(n_classes) if self._can_learn else {}
+        scores = self._score_class_counts(n_classes, most) if self._can_learn else {}
         distinct = [count for count, score in scores.items() if score >= DISTINCT]
         n_classes = n_classes or max(distinct, default=1)
         structure, prior, rng = None, None, generator(self.seed, "start", n_classes)
@@ -102,20 +99,25 @@ class Learner:
         model = Model(n_classes, structure, Calibration.none(n_classes), prior)
         return Learnt(model, None, {"scores": {str(count): scores[count] for count in scores}})
 
-    def _score_class_counts(self, n_classes: int | None) -> dict[int, float]:
-        """Score ever more classes, two counts at a time, until neither is distinct."""
-        most = min(self.census.n_classes, self.points.graph.n_nodes)
-        scores: dict[int, float] = {}
-        for fewest in range(2, most + 1, 2):
-            counts = list(range(fewest, min(fewest + 2, most + 1)))
-            found = self.points.runtime.map(
-                selection.score_class_count, Blocks(counts), self._lesson, self.seed
-            )
-            scores |= dict(zip(counts, found, strict=True))
-            if n_classes or max(found) < DISTINCT:
-                break
-        if n_classes and n_classes > 3 and max(scores.values()) < DISTINCT:
-            scores[n_classes] = selection.score_class_count(n_classes, self._lesson, self.seed)
+    def _score_class_counts(self, wanted: int | None, most: int) -> dict[int, float]:
+        """Score ever more classes, two counts at a time, until neither is distinct.
+
+        For a given number of classes, all that is asked is whether there is any structure.
+        """
+        most, scores = min(most, self.points.graph.n_nodes), {}
+
+        def score(*counts: int) -> float:
+            task = selection.score_class_count
+            found = self.points.runtime.map(task, Blocks(counts), self._lesson, self.seed)
+            scores.update(zip(counts, found, strict=True))
+            return max(found)
+
+        if wanted is None:
+            for count in range(2, most + 1, 2):
+                if score(*range(count, min(count + 2, most + 1))) < DISTINCT:
+                    break
+        elif score(2, 3) < DISTINCT and 3 < wanted <= most:
+            score(wanted)
         return scores
 
     def _choose_weight(self) -> tuple[float, dict[float, Trial]]:
@@ -160,7 +162,7 @@ class Learner:
     @property
     def _can_learn(self) -> bool:
         enough = self.points.graph.n_nodes >= 4 * self.points.descriptor.size
-        return enough and self.census.n_classes > 1 and self.weight != 0
+        return enough and 1 < self.census.n_classes <= MOST_CLASSES and self.weight != 0
 
     @cached_property
     def _pilot(self) -> tuple[Pilot, Any]:

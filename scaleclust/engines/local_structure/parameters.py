@@ -28,8 +28,6 @@ class StructureParameters(NeighborParameters):
     """The share of unlabelled rows to label, most confident first. The rest get -1."""
     max_clusters: Annotated[int, Field(ge=1, le=100)] = 9
     """The most clusters to try, with neither labels nor n_clusters."""
-    mismatch: Annotated[float, Field(ge=0.05, lt=1)] = 0.4
-    """The weight of a member that disagrees with its neighbourhood. Lower smooths more."""
     max_iter: Annotated[int, Field(ge=1)] = 100
     """The most sweeps of belief propagation."""
     tol: Annotated[float, Field(ge=0)] = 1e-4

@@ -77,11 +77,17 @@ def draw_pilot(
     """Return the pilot and its nodes' rows. A small point set is its own pilot."""
     rng, first_rows = generator(seed, "pilot"), graph.first_rows()
     footprint = Footprint.of(descriptor, census.n_classes)
-    size = min(MOST_NEIGHBOURHOODS, TASK_BYTES / (footprint.sweep + footprint.table))
+    each = footprint.sweep + footprint.table
+    size = min(MOST_NEIGHBOURHOODS, TASK_BYTES / each)
     if 4 * graph.n_nodes * rows.values_per_row > _ROW_BYTES:
         size = min(size, _ROW_BYTES / 4 / rows.values_per_row / descriptor.size)
     size = max(int(size), LANES)
     seeds = np.arange(graph.n_nodes) if graph.n_nodes <= size else _seeds(census, rng)
+    runtime.require(
+        max(len(seeds), min(size, graph.n_nodes)) * each,
+        f"Learning {census.n_classes} classes",
+        "Lower n_outliers or n_neighbors, or give the workers more.",
+    )
     members = _grow(runtime, graph, seeds, size, rng)
     # In input order, what is drawn below does not depend on how the graph was sharded.
     members = members[np.argsort(first_rows[members[:, 0]])]

@@ -99,12 +99,15 @@ def _vote_shares(votes: tuple[Array, Array], part: slice, n_classes: int) -> Arr
 
 
 def _decoded(ids: Array, shares: Array, classes: Classes) -> tuple[Array, Array]:
-    return classes.codes_of_stored(ids), shares
+    # An unused slot points at the first, which is filled in last.
+    codes = np.searchsorted(classes.ids, np.where(ids == -1, ids[:, :1], ids))
+    return codes, shares
 
 
 def _filled_in(top: tuple[Array, Array], part: slice, n_classes: int) -> Array:
     codes, shares = top[0][part], top[1][part]
     rest = (1 - shares.sum(axis=1, keepdims=True)) / max(n_classes - shares.shape[1], 1)
     probabilities = np.repeat(np.clip(rest, 0, shares[:, -1:]), n_classes, axis=1)
-    np.put_along_axis(probabilities, codes, shares, axis=1)
+    for slot in reversed(range(shares.shape[1])):
+        probabilities[np.arange(len(codes)), codes[:, slot]] = shares[:, slot]
     return probabilities

@@ -50,6 +50,10 @@ class Convergence(NamedTuple):
     converged: bool
 
 
+NO_SWEEPS = Convergence(1, 0.0, True)
+"""What is reported when labels need no inference: scikit-learn counts that as one iteration."""
+
+
 def total_variation(beliefs: Array, previous: Array) -> float:
     return float(abs(beliefs - previous).sum(dtype=np.float64)) / 2
 

@@ -10,7 +10,6 @@ from scaleclust.engines.local_structure.coverage import ErrorCurve
 from scaleclust.engines.local_structure.learning import (
     EM_WEIGHT,
     Lesson,
-    Round,
     em_rounds,
     learn_by_em,
     learn_from_example,
@@ -68,6 +67,7 @@ def try_weights(
     hidden: Array, place: Prior | None, lesson: Lesson, known: Array, weights: list[float]
 ) -> list[Array]:
     """Return the beliefs about the hidden nodes under each weight of structure."""
+    # Every class has a labelled node in the pilot.
     pilot, n_classes, known = lesson.pilot, int(known.max()) + 1, known.copy()
     known[hidden], found = -1, {}
     if any(weights):
@@ -92,6 +92,13 @@ def best_weight(trials: dict[float, Trial]) -> float:
     return BLEND_WEIGHT if trials[BLEND_WEIGHT].beats(trials[plain]) else plain
 
 
+class Attempt(NamedTuple):
+    structure: Structure
+    calibration: Calibration
+    beliefs: Array
+    convergence: Convergence
+
+
 class Example(NamedTuple):
     """A pilot in which every node has a label."""
 
@@ -102,20 +109,20 @@ class Example(NamedTuple):
     n_classes: int
 
     def learn(
-        self, weight: float, schedule: Schedule, seed: int, hidden: Array | None = None
-    ) -> tuple[Structure, Calibration, Array, Convergence]:
-        """Return the model, its calibration, and its beliefs with no label clamped."""
+        self, weight: float | None, schedule: Schedule, seed: int, hidden: Array | None = None
+    ) -> Attempt:
+        """Return the model that best recovers the example's labels, with none of them clamped."""
         labels = self.labels if hidden is None else np.where(hidden, -1, self.labels)
-        rng, nothing = generator(seed, "example"), Prior.given(np.full(len(labels), -1, np.int32))
-        structure = learn_from_example(self.pilot, labels, self.n_classes, weight, rng)
-        beliefs, convergence = infer(
-            self.pilot.members, self.pilot.table(structure), nothing, schedule
-        )
-        used = self.pilot.interior & (labels >= 0)
-        calibration = Calibration.fit(beliefs[used], labels[used], with_bias=True)
-        return structure, calibration, calibration(beliefs), convergence
+        pilot, nothing = self.pilot, Prior.given(np.full(len(labels), -1, np.int32))
+        used, attempts, rng = pilot.interior & (labels >= 0), [], generator(seed, "example")
+        for structure in learn_from_example(pilot, labels, self.n_classes, weight, rng):
+            adjusted = structure.adjust(schedule)
+            beliefs, convergence = infer(pilot.members, pilot.table(structure), nothing, adjusted)
+            calibration = Calibration.fit(beliefs[used], labels[used], with_bias=True)
+            attempts.append(Attempt(structure, calibration, calibration(beliefs), convergence))
+        return min(attempts, key=lambda attempt: Trial(attempt.beliefs[used], labels[used]).error)
 
-    def hold_out(self, weight: float, schedule: Schedule, seed: int) -> dict[float, Trial]:
+    def hold_out(self, weight: float | None, schedule: Schedule, seed: int) -> dict[float, Trial]:
         """Hide whole regions, and label them by position and by structure.
 
         Single points would not do: their neighbours give them away, which says nothing about
@@ -131,14 +138,14 @@ class Example(NamedTuple):
             return {}
         voters = Votes(self.labels[~hidden], np.ones(count - hidden.sum(), np.float32))
         votes = nearest_votes(self.space, self.rows[~hidden], voters, self.rows[asked])
-        by_structure = self.learn(weight, schedule, seed, hidden)[2][asked]
+        attempt = self.learn(weight, schedule, seed, hidden)
         return {
             0.0: Trial(votes.probabilities(self.n_classes), self.labels[asked]),
-            weight: Trial(by_structure, self.labels[asked]),
+            attempt.structure.weight: Trial(attempt.beliefs[asked], self.labels[asked]),
         }
 
 
-def carries_over(by_structure: Trial, by_position: Trial) -> bool:
+def carries_over(by_position: Trial, by_structure: Trial) -> bool:
     """Return whether new rows should be labelled by structure.
 
     Position is of no use in a point set that is laid out afresh, so it must win by a wide margin,
@@ -153,8 +160,8 @@ def carries_over(by_structure: Trial, by_position: Trial) -> bool:
 def distinctness(lesson: Lesson, start: Array, known: Array, n_classes: int) -> float:
     """Return the score of the classes that a few rounds of EM find from this start."""
     rounds = em_rounds(lesson, start, known, n_classes)
-    result: Round = next(islice(rounds, _SCORING_ROUNDS - 1, None))
-    return lesson.survey.distinctness(result.best_purity.argmax(axis=1), result.labels, n_classes)
+    result = next(islice(rounds, _SCORING_ROUNDS - 1, None))
+    return lesson.survey.distinctness(result.verdicts, result.beliefs.argmax(axis=1), n_classes)
 
 
 def score_class_count(n_classes: int, lesson: Lesson, seed: int) -> float:

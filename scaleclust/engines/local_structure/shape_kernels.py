@@ -7,7 +7,7 @@ import numpy as np
 from scaleclust.core.arrays import Array
 from scaleclust.engines.local_structure.kernels import TABLE_UNIT
 from scaleclust.engines.local_structure.math_kernels import HALF, LANES, ONE, ZERO, exp, log
-from scaleclust.kernels.jit import vector_kernel
+from scaleclust.kernels.jit import kernel
 
 # Degenerate shapes get these shares of their largest possible size, which is above rounding noise.
 _PAIR_FLOOR, _TRIANGLE_FLOOR, _TETRAHEDRON_FLOOR = np.float32([1e-6, 1e-4, 1e-5])
@@ -45,7 +45,7 @@ class Densities(NamedTuple):
     """float32, (components, classes + 1, terms): log densities, as sums of quadratic terms."""
 
 
-@vector_kernel
+@kernel
 def squared_distances(rows: Array, members: Array, pairs: Array) -> Array:
     """Return the squared distance of each pair of members, with shape (pairs, neighbourhoods)."""
     squared = np.empty((len(pairs), len(members)), np.float32)
@@ -67,7 +67,7 @@ def squared_distances(rows: Array, members: Array, pairs: Array) -> Array:
     return squared
 
 
-@vector_kernel
+@kernel
 def _triangle_areas(squared: Array, edges: Array) -> Array:
     """Return the Gram determinant of each triangle."""
     areas = np.empty((len(edges), LANES), np.float32)
@@ -80,7 +80,7 @@ def _triangle_areas(squared: Array, edges: Array) -> Array:
     return areas
 
 
-@vector_kernel
+@kernel
 def _tetrahedron_volumes(squared: Array, edges: Array) -> Array:
     """Return the Gram determinant of each tetrahedron."""
     volumes = np.empty((len(edges), LANES), np.float32)
@@ -96,7 +96,7 @@ def _tetrahedron_volumes(squared: Array, edges: Array) -> Array:
     return volumes
 
 
-@vector_kernel
+@kernel
 def _nearest_sums(distances: Array, geometry: Geometry, totals: Array, squares: Array) -> None:
     """Sum each in-class member's distance to the nearest other, and the square of that."""
     inside, pair_of = geometry.inside, geometry.pair_of
@@ -123,7 +123,7 @@ def _nearest_sums(distances: Array, geometry: Geometry, totals: Array, squares: 
                 squares[subset, lane] += nearest[lane] * nearest[lane]
 
 
-@vector_kernel
+@kernel
 def _subset_sums(squared: Array, geometry: Geometry) -> Array:
     """Return the sums that `_DEGREES` lists: (sums, subsets, LANES)."""
     n_sums = 7 + (len(geometry.triangles) > 0) + (len(geometry.tetrahedra) > 0)
@@ -148,7 +148,7 @@ def _subset_sums(squared: Array, geometry: Geometry) -> Array:
     return sums
 
 
-@vector_kernel
+@kernel
 def tile_features(squared: Array, tile: int, geometry: Geometry, unit: float) -> Array:
     """Describe every in-class subset of a tile's neighbourhoods: (features, subsets, LANES).
 
@@ -181,7 +181,7 @@ def tile_features(squared: Array, tile: int, geometry: Geometry, unit: float) ->
     return logs[1:] if geometry.scale_invariant else logs
 
 
-@vector_kernel
+@kernel
 def fill_products(terms: Array, size: int) -> None:
     """Rows 1 to `size` hold features. Follow them by each product of two, as in `triu_indices`."""
     row = 1 + size
@@ -192,7 +192,7 @@ def fill_products(terms: Array, size: int) -> None:
             row += 1
 
 
-@vector_kernel
+@kernel
 def tile_purities(features: Array, densities: Densities) -> Array:
     """Return P(all of class l | features) by Bayes' rule: (classes, subsets, LANES)."""
     size, n_subsets, _ = features.shape
@@ -227,7 +227,7 @@ def tile_purities(features: Array, densities: Densities) -> Array:
     return purities[:-1]
 
 
-@vector_kernel
+@kernel
 def weigh(purities: Array, gains: Array, weight: float, out: Array) -> None:
     """Write (gain x purity) ** weight, in fixed point."""
     power, unit = np.float32(weight), np.float32(TABLE_UNIT)
@@ -239,7 +239,7 @@ def weigh(purities: Array, gains: Array, weight: float, out: Array) -> None:
                 out[label, subset, lane] = np.int32(min(entry, ONE) * unit + HALF)
 
 
-@vector_kernel
+@kernel
 def likelihood_table(
     squared: Array,
     geometry: Geometry,

@@ -9,8 +9,11 @@ from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
 from scaleclust.engines.local_structure.kernels import TABLE_UNIT, softmax
 from scaleclust.engines.local_structure.math_kernels import LANES
+from scaleclust.engines.local_structure.propagation import Schedule
 from scaleclust.engines.local_structure.shape_kernels import Densities, likelihood_table
 
+MISMATCH = 0.4
+"""The usual weight of a member that disagrees with its neighbourhood."""
 _BIAS_PENALTY = 1.0
 
 
@@ -52,9 +55,13 @@ class Structure(NamedTuple):
     descriptor: Descriptor
     likelihood: Densities
     gains: Array
-    """float32, (classes,): scales each class's purity, so that none starves the others."""
+    """float32, (classes,): scales each class's purity against the others and the null state."""
     weight: float
     """The power to which the likelihood is raised."""
+    mismatch: float = MISMATCH
+
+    def adjust(self, schedule: Schedule) -> Schedule:
+        return schedule._replace(coupling=schedule.coupling._replace(mismatch=self.mismatch))
 
     def table(self, squared: Array, unit: float) -> Array:
         """Return the weight of every state of the neighbourhoods with these squared distances."""
@@ -67,13 +74,14 @@ class Structure(NamedTuple):
         return {f"structure_{name}": values for name, values in parts.items()}
 
     def model(self) -> dict[str, Any]:
-        return {"descriptor": self.descriptor._asdict(), "weight": self.weight}
+        descriptor = self.descriptor._asdict()
+        return {"descriptor": descriptor, "weight": self.weight, "mismatch": self.mismatch}
 
     @classmethod
     def restore(cls, arrays: dict[str, Array], model: dict[str, Any]) -> "Structure":
         likelihood = Densities(*(arrays[f"structure_{name}"] for name in Densities._fields))
-        gains = arrays["structure_gains"]
-        return cls(Descriptor(**model["descriptor"]), likelihood, gains, model["weight"])
+        descriptor, gains = Descriptor(**model["descriptor"]), arrays["structure_gains"]
+        return cls(descriptor, likelihood, gains, model["weight"], model["mismatch"])
 
 
 def flat_table(descriptor: Descriptor, n_classes: int) -> Array:
