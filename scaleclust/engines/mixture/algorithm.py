@@ -18,6 +18,7 @@ from scaleclust.engines.mixture.models import models_named
 from scaleclust.engines.mixture.passes import Data, fits_from_labels, run_em
 from scaleclust.engines.mixture.samples import Sample, draw_pool, pool_size
 from scaleclust.engines.mixture.search import Choices, find_finalists
+from scaleclust.engines.mixture.shortfalls import shortfalls
 from scaleclust.engines.mixture.table import Table
 from scaleclust.runtime import Blocks, Rows, Runtime
 
@@ -35,28 +36,13 @@ def fit_mixture(
 ) -> Clustering:
     weights, weight_factor = read_weights(sample_weight, rows.n_rows)
     labels, n_clusters = read_partition(init_labels, rows.n_rows, asked.n_clusters)
-    choices = Choices(
-        models=models_named(asked.covariance_type),
-        n_clusters=n_clusters,
-        max_clusters=asked.max_clusters,
-        n_init=asked.n_init,
-        seed=asked.seed,
-    )
+    choices = _choices(asked, n_clusters)
     with runtime.stage("survey"):
         size = _pool_rows(runtime, rows, choices, has_start=labels is not None)
         data = Data(rows, _weight_blocks(runtime, rows, weights))
         pool = draw_pool(runtime, rows, weights, size, asked.seed)
         frame = _frame(runtime, data, pool, asked, choices)
-    problem = Problem(
-        frame=frame,
-        total_weight=float(rows.n_rows if weights is None else weights.sum()),
-        is_hard=asked.assignment == "hard",
-        has_noise=asked.noise,
-        uses_icl=asked.criterion == "icl",
-        has_fixed_count=n_clusters is not None,
-        tol=asked.tol,
-        max_iter=asked.max_iter,
-    )
+    problem = _problem(asked, frame, rows.n_rows, weights, has_fixed_count=n_clusters is not None)
     table = Table(problem)
     with runtime.stage("search"):
         if labels is None:
@@ -66,11 +52,43 @@ def fit_mixture(
             finalists = _given_start(runtime, data, labels, choices, table)
     with runtime.stage("em"):
         fit, wins = run_em(runtime, data, finalists, table)
-    _warn_of_shortfalls(fit, asked)
+    for message in shortfalls(fit, problem, asked.max_clusters):
+        warnings.warn(message, ScaleclustWarning, stacklevel=5)
     with runtime.stage("label", rows.n_rows):
         fitted = _finished(fit, wins, pool, problem, keep_order=labels is not None)
         per_row = label_blocks(runtime, rows, label_rows, fitted, asked.min_confidence)
     return _clustering(per_row, fitted, fit, table, weight_factor)
+
+
+def _choices(asked: "GaussianMixture", n_clusters: int | None) -> Choices:
+    return Choices(
+        models=models_named(asked.covariance_type),
+        n_clusters=n_clusters,
+        max_clusters=asked.max_clusters,
+        n_init=asked.n_init,
+        seed=asked.seed,
+    )
+
+
+def _problem(
+    asked: "GaussianMixture",
+    frame: Frame,
+    n_rows: int,
+    weights: Array | None,
+    *,
+    has_fixed_count: bool,
+) -> Problem:
+    return Problem(
+        frame=frame,
+        n_rows=n_rows,
+        total_weight=float(n_rows if weights is None else weights.sum()),
+        is_hard=asked.assignment == "hard",
+        has_noise=asked.noise,
+        uses_icl=asked.criterion == "icl",
+        has_fixed_count=has_fixed_count,
+        tol=asked.tol,
+        max_iter=asked.max_iter,
+    )
 
 
 def _pool_rows(runtime: Runtime, rows: Rows, choices: Choices, *, has_start: bool) -> int:
@@ -155,33 +173,6 @@ def _head_starts(fitted: FittedMixture, sample: Array, idle: Array) -> Array:
             taken = deficits < head_starts[component]
             owners[taken], peaks[taken] = component, scores[taken] + head_starts[component]
     return head_starts
-
-
-def _warn_of_shortfalls(fit: Fit, asked: "GaussianMixture") -> None:
-    messages = []
-    if asked.tol and not has_converged(fit.objectives, asked.tol):
-        messages.append(
-            f"EM did not converge in {asked.max_iter} iteration(s): the last gained "
-            f"{fit.gain:.2g} per row, and tol is {asked.tol:g}. Raise max_iter or tol."
-        )
-    if fit.flaw == Flaw.IDLE:
-        messages.append(
-            "A component is the most probable for no row, so its cluster holds only the rows "
-            f"that it comes closest to winning. Ask for fewer than {fit.cell[1]} clusters."
-        )
-    if fit.flaw == Flaw.COLLAPSED:
-        messages.append(
-            "A component collapsed: it is empty, or flat in some direction, so its likelihood is "
-            "set by `regularization`, and BIC means little. Ask for fewer clusters, or allow a "
-            "model with a shared or spherical covariance."
-        )
-    if asked.n_clusters is None and 1 < asked.max_clusters == fit.cell[1]:
-        messages.append(
-            f"The best fit has {asked.max_clusters} clusters, the most that max_clusters allows. "
-            "Raise it, or give n_clusters."
-        )
-    for message in messages:
-        warnings.warn(message, ScaleclustWarning, stacklevel=6)
 
 
 def _clustering(

@@ -18,7 +18,10 @@ from scaleclust.engines.mixture.models import CODES, Model
 
 _EMPTY_WEIGHT = 1e-30
 _SLOWEST_RATE = 0.9
-_HORIZON = 60
+_HORIZON = 20
+_CHEAP_HORIZON, _CHEAP_STEP = 60, 1e7
+"""Where a step takes few multiplications, patience with a slow fit costs little."""
+_MOST_FLOORS = 1e34
 _TIE = 1e-3
 _FIRST_NOISE_SHARE = 0.05
 
@@ -43,6 +46,7 @@ class Problem:
     """What all candidates of one search have in common."""
 
     frame: Frame
+    n_rows: int
     total_weight: float
     is_hard: bool
     has_noise: bool
@@ -59,20 +63,24 @@ class Problem:
         with np.errstate(over="ignore", invalid="ignore"):
             moments, tally = densities.moments(rows, weights, self.is_hard)
             is_finite = np.isfinite(tally.sums.sum() + moments.scatters.sum())
+            squares = diagonals(moments.scatters) + moments.counts[:, None] * moments.means**2
+        mean_weight = max(self.total_weight / self.n_rows, 1)
         if not is_finite and densities.dtype == np.float32:
             return self.expect(rows, weights, self.densities(densities.mixtures, precise=True))
-        if not is_finite:
+        if not is_finite or (squares > _MOST_FLOORS * self.frame.floor * mean_weight).any():
             raise InputError(
-                f"A value of size {np.abs(rows).max():.1g}, with a weight of up to "
-                f"{weights.max():.1g}, is too large for a variance to be computed. Rescale them."
+                f"A value of size {np.abs(rows).max():.1g} lies so far from the rest of its column "
+                "that rounding would hide the clusters. If it marks missing data, drop such rows."
             )
         if self.is_hard and self.has_noise:
             assigned = np.add.reduceat(moments.counts, densities.bounds[:-1])
             tally.sums[:, kernels.NOISE] = np.maximum(weights.sum() - assigned, 0)
+        # A noise weight of zero would stay zero, even once a larger sample holds outliers.
+        tally.sums[:, kernels.NOISE] += self.has_noise * _EMPTY_WEIGHT
         return Expectation(moments, tally)
 
     def first_noise_count(self, counts: Array, unlabelled: float) -> float:
-        """A noise weight that starts at zero would stay there."""
+        """Return the weight of the noise in a start, which must not be zero."""
         return max(unlabelled, _FIRST_NOISE_SHARE * counts.sum()) if self.has_noise else 0.0
 
     def n_parameters(self, model: Model, n_clusters: int) -> int:
@@ -116,7 +124,8 @@ class Fit:
         """Return whether it would overtake the leader by keeping up its pace for a long while."""
         if self.flaw == Flaw.COLLAPSED and leader.flaw != Flaw.COLLAPSED:
             return False
-        hope = 2 * self.weight * max(self.gain, 0) * _HORIZON
+        is_cheap = self.mixture.covariances.size * self.weight < _CHEAP_STEP
+        hope = 2 * self.weight * max(self.gain, 0) * (_CHEAP_HORIZON if is_cheap else _HORIZON)
         return self.flaw < leader.flaw or self.criterion(problem) + hope >= leader.criterion(
             problem
         )

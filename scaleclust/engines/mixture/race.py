@@ -8,15 +8,8 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.events import advance
-from scaleclust.engines.mixture import kernels
-from scaleclust.engines.mixture.em import (
-    Fit,
-    Problem,
-    assess,
-    has_converged,
-    objectives_of,
-    partition_moments,
-)
+from scaleclust.engines.mixture import em, kernels
+from scaleclust.engines.mixture.em import Fit, Problem, has_converged
 from scaleclust.engines.mixture.maximisation import first_estimate, maximise
 from scaleclust.engines.mixture.mixtures import Mixtures, Moments
 from scaleclust.engines.mixture.models import Model
@@ -45,7 +38,7 @@ def first_fits(starts: list[Start], problem: Problem) -> list[Fit]:
     entries: dict[Model, list[tuple[Moments, float]]] = {}
     for sample, labels, count, models in starts:
         is_diagonal = all(model.is_diagonal for model in models)
-        moments = partition_moments(*sample, labels, problem.frame.centre, count, is_diagonal)
+        moments = em.partition_moments(*sample, labels, problem.frame.centre, count, is_diagonal)
         noise = problem.first_noise_count(moments.counts, sample.weights[labels < 0].sum())
         for model in models:
             own = moments.diagonal() if model.is_diagonal else moments
@@ -131,13 +124,12 @@ def _iterate(
     for _ in range(steps):
         moments, tally = problem.expect(*sample, problem.densities(mixtures))
         advance(rows=len(sample.rows))
-        for history, objective in zip(
-            histories, objectives_of(tally, weight, problem), strict=True
-        ):
+        objectives = em.objectives_of(tally, weight, problem)
+        for history, objective in zip(histories, objectives, strict=True):
             history.append(float(objective))
         noise, assessed = tally.sums[:, kernels.NOISE], mixtures
         mixtures = maximise(mixtures, moments, noise, problem.frame.added_variance, _INNER_STEPS)
         if all(has_converged(history, tol) for history in histories):
             break
-    records = assess(assessed, tally, histories, weight, problem)
+    records = em.assess(assessed, tally, histories, weight, problem)
     return [replace(fit, mixture=new) for fit, new in zip(records, mixtures.split(), strict=True)]

@@ -55,10 +55,8 @@ def find_finalists(runtime: Runtime, pool: Sample, choices: Choices, table: Tabl
     """Return the few fits that deserve passes over all rows."""
     level, started = None, set()
     for sample in _growing_samples(pool, choices):
-        previous, level = (
-            level,
-            _Level(Race(runtime, sample, table.problem), choices, table, started),
-        )
+        race = Race(runtime, sample, table.problem)
+        previous, level = level, _Level(race, choices, table, started)
         if previous is None:
             level.start(choices.first_counts)
         else:
@@ -175,9 +173,11 @@ class _Level:
         if not models and count == self.choices.first_counts[0]:
             models = self.choices.models[:1]
         scouts = [model for model in models if model.code in _SCOUTS]
-        if scouts := scouts if len(models) > len(_SCOUTS) and scouts else models:
+        if len(models) > len(_SCOUTS) and scouts:
+            models = scouts
+        if models:
             for labels in starts.partitions(count, self.choices.n_init):
-                yield Start(sample, labels, count, scouts)
+                yield Start(sample, labels, count, models)
 
     @cached_property
     def _starts(self) -> tuple[Sample, Starts]:

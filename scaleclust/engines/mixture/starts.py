@@ -20,7 +20,7 @@ class Starts:
 
     def __init__(self, rows: Array, seed: int, has_noise: bool) -> None:
         self.seed = seed
-        self.n_rows, centred = len(rows), rows - rows.mean(axis=0, dtype=np.float64)
+        self.n_rows, centred = len(rows), rows - np.median(rows, axis=0).astype(np.float64)
         self.kept = np.arange(len(rows))
         if has_noise and len(rows) > 4 * _DENSITY_NEIGHBOURS:
             self.kept = _denser_half(_standardised(centred), generator(seed, "density"))

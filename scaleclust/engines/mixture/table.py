@@ -36,6 +36,11 @@ def is_hopeless(fit: Fit, leader: Fit, problem: Problem) -> bool:
     return deficit * fit.weight / problem.total_weight > _DEVIATIONS * np.sqrt(variance)
 
 
+def is_too_large(model: Model, n_clusters: int, n_columns: int) -> bool:
+    """The limit is fixed, so that the result does not depend on the workers' memory."""
+    return not model.is_diagonal and model.n_values(n_clusters, n_columns) > _MOST_SEARCHED_VALUES
+
+
 class Table:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -44,9 +49,8 @@ class Table:
     def admits(self, model: Model, n_clusters: int, n_rows: int) -> bool:
         """Return whether a candidate suits a search on `n_rows`. If not, note the reason."""
         d = len(self.problem.frame.columns)
-        if (values := model.n_values(n_clusters, d)) > _MOST_SEARCHED_VALUES and (
-            not model.is_diagonal
-        ):
+        if is_too_large(model, n_clusters, d):
+            values = model.n_values(n_clusters, d)
             reason = (
                 f"too large for the memory of a search: its covariances hold {values:,} numbers, "
                 f"and the limit is {_MOST_SEARCHED_VALUES:,}"

@@ -52,13 +52,29 @@ def test_a_column_that_is_flat_only_in_the_sample_is_kept():
     assert model.diagnostics_["columns_left_out"] is None
 
 
-@pytest.mark.parametrize(("dtype", "value"), [("f8", 1e9), ("f4", 1e30)])
+@pytest.mark.parametrize(("dtype", "value"), [("f8", 1e9), ("f4", 1e5)])
 def test_a_wild_row_gets_a_cluster_and_spoils_no_other(dtype, value):
     rows = X.astype(dtype)
     rows[77] = value
     model = sc.GaussianMixture().fit(rows)
     assert (model.covariance_type_, model.cluster_sizes_[model.labels_[77]]) == ("VVV", 1)
     assert adjusted_rand_score(Y, model.labels_) > 0.99
+
+
+def test_a_wild_row_that_takes_a_given_cluster_is_reported_and_noise_is_the_remedy():
+    rows, model = np.r_[X, [[1e9] * 4]], sc.GaussianMixture(n_clusters=3, covariance_type="full")
+    with pytest.warns(sc.ScaleclustWarning, match="only 1 stray row"):
+        model.fit(rows)
+    labels = model.set_params(noise=True).fit(rows).labels_
+    assert labels[-1] == -1
+    assert adjusted_rand_score(Y, labels[:-1]) > 0.99
+
+
+def test_a_fill_value_beyond_float64s_resolution_is_refused():
+    rows = X.astype(np.float32)
+    rows[77] = 1e30
+    with pytest.raises(sc.InputError, match=r"1e\+30 .* missing data"):
+        sc.GaussianMixture().fit(rows)
 
 
 def test_a_few_rows_repeated_are_the_clusters():

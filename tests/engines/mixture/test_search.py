@@ -108,6 +108,12 @@ def test_candidates_that_are_too_large_are_left_out():
         fit(X, n_clusters=3, covariance_type="full")
 
 
+def test_a_search_that_memory_cut_short_says_so(monkeypatch):
+    monkeypatch.setattr("scaleclust.engines.mixture.table._MOST_SEARCHED_VALUES", 2 * 4 * 4)
+    with pytest.warns(sc.ScaleclustWarning, match="no room for more than 2"):
+        fit(oracle.draw("VVV", 600)[0], covariance_type="full")
+
+
 def test_a_component_that_wins_no_row_still_makes_a_cluster():
     X = np.random.default_rng(0).normal(size=(2000, 1))
     start = np.arange(2000) % 10 == 0
