@@ -100,22 +100,23 @@ def tree_of_graph(
     local, seed, listed = LocalGraph(runtime, graph), recipe.search.seed, radii is None
     radii = local.core_radii(recipe.min_samples) if radii is None else radii
     nodes = Nodes(rows, graph.first_rows(), radii, Weigher(graph.space, recipe.alpha))
-    # The split tree joins neighbours as soon as both are in the tree, however far apart.
-    alpha, extra = np.inf if recipe.split else recipe.alpha, forests.NO_EDGES
+    extra = forests.NO_EDGES
     if listed and not _is_exact(graph):
         nodes, extra = remeasured(runtime, nodes, graph.counts, recipe.min_samples, graph.width)
-    edges = local.forest(nodes.radii, alpha, forests.NO_EDGES if recipe.split else extra)
     cheap = recipe.exact is None and len(nodes) <= EXACT_NODES
     if recipe.split:
-        route, exact, edges = (
-            "split",
-            _is_exact(graph),
-            repair.connected(runtime, nodes, edges, seed),
-        )
+        # Neighbours join as soon as both are in the tree, however far apart.
+        route, exact = "split", _is_exact(graph)
+        forest = local.forest(nodes.radii, np.inf, forests.NO_EDGES)
+        edges = repair.connected(runtime, nodes, forest, seed)
     elif recipe.exact or (cheap and _is_exact(graph)):
-        route, exact, edges = "all pairs", True, all_pairs_tree(runtime, nodes, edges)
+        route, exact = "all pairs", True
+        edges = all_pairs_tree(runtime, nodes, local.forest(nodes.radii, recipe.alpha, extra))
     else:
-        route, exact, edges = "graph", False, repair.repaired(runtime, nodes, edges, seed)
+        route, exact = "graph", False
+        edges = repair.repaired(
+            runtime, nodes, local.forest(nodes.radii, recipe.alpha, extra), seed
+        )
     lengths = metrics.as_lengths(graph.metric, local.some_distances(SAMPLE))
     tree = ClusterTree(
         edges=edges,

@@ -12,8 +12,8 @@ _MOST_PER_COLUMN = 3
 def intrinsic_dimension(lengths: Array, n_columns: int) -> float:
     """Estimate it from some nodes' distances to their nearest neighbours.
 
-    A ball that holds twice as many neighbours has, at the median, twice the volume. Rows that are
-    spaced more evenly than by chance give a dimension above their number of columns.
+    In d dimensions log(r_(j+1) / r_j) has mean 1 / (d j). Rows that are spaced more evenly than by
+    chance give a dimension above their number of columns.
     """
     half = min(lengths.shape[1], NEIGHBORS) // 2
     if not half:
@@ -22,5 +22,7 @@ def intrinsic_dimension(lengths: Array, n_columns: int) -> float:
     usable = (inner > 0) & np.isfinite(outer)
     if not usable.any():
         return float(n_columns)
-    doublings = float(np.median(np.log2(outer[usable] / inner[usable])))
-    return 1 / max(doublings, 1 / (_MOST_PER_COLUMN * n_columns))
+    growth = float(np.log(outer[usable] / inner[usable]).mean())
+    return 1 / max(
+        growth / sum(1 / j for j in range(half, 2 * half)), 1 / _MOST_PER_COLUMN / n_columns
+    )

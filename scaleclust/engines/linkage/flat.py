@@ -89,13 +89,15 @@ def _significant(tree: ClusterTree, dendrogram: Dendrogram, large: Array) -> Arr
 
     log r_k has a standard error of 1 / (d sqrt(k)) in d dimensions. For chance to cut off m rows,
     the density must be low all along their boundary, in (m / k)^(1 - 1/d) independent places, and
-    it gets about n / m tries.
+    it gets about n / m tries. On a line one gap is enough, and any of n / k will do.
     """
     masses, k = dendrogram.masses[dendrogram.children[large]], max(tree.min_samples, 2)
     dimension = np.clip(tree.dimension, 1, tree.n_columns)
     places = (masses / np.float32(k)) ** np.float32(1 - 1 / dimension)
-    tries = np.float32(tree.n_rows) / (masses if dimension >= 1.5 else k * places)
-    chance = _PERCOLATION + np.sqrt(2 * (1 + np.log(tries)) / places)
+    tries = np.float32(tree.n_rows) / (masses if tree.n_columns > 1 else k)
+    # The tail bound of a log-gamma variable, in standard errors.
+    rarity = np.log(np.maximum(tries, 1)) / places
+    chance = _PERCOLATION + np.sqrt(2 * rarity) + rarity / k**0.5
     distinct = large.copy()
     excess = kernels.excess_masses(dendrogram)[large]
     distinct[large] = excess > masses * chance / (tree.dimension * np.sqrt(k))

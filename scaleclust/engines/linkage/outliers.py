@@ -21,14 +21,18 @@ _TIMES_THE_MEDIAN = 2
 _MOST_NODES = 8192
 
 
+def outliers(nodes: Nodes) -> Array:
+    lengths = as_lengths(nodes.weigh.space.metric, nodes.radii)
+    return np.flatnonzero(lengths > _TIMES_THE_MEDIAN * np.median(lengths)).astype(np.int32)
+
+
 def remeasured(
     runtime: Runtime, nodes: Nodes, counts: Array, min_samples: int, width: int
 ) -> tuple[Nodes, Edges]:
     """Return the nodes with their outliers' true radii, and the edges to those ones' neighbours."""
     space, alpha = nodes.weigh
-    lengths = as_lengths(space.metric, nodes.radii)
-    (far,) = np.nonzero(lengths > _TIMES_THE_MEDIAN * np.median(lengths))
-    far = np.sort(far[forests.rising_order(lengths[far])[-_MOST_NODES:]]).astype(np.int32)
+    far = outliers(nodes)
+    far = np.sort(far[forests.rising_order(nodes.radii[far])[-_MOST_NODES:]])
     if not len(far):
         return nodes, forests.NO_EDGES
     lists = empty_lists(len(far), width)

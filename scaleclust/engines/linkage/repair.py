@@ -18,6 +18,7 @@ from scaleclust.engines.linkage import forest_kernels as kernels
 from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage.all_pairs import TILE, tile_trees
 from scaleclust.engines.linkage.nodes import Nodes, Points, Weigher
+from scaleclust.engines.linkage.outliers import outliers
 from scaleclust.graphs.kernels import Edges
 from scaleclust.neighbors.build import EXACT_NODES, build_graph
 from scaleclust.neighbors.kernels import Lists
@@ -26,9 +27,11 @@ from scaleclust.runtime import Blocks, Runtime, load_rows
 
 _DOUBTED_MERGES = 128
 _YOUNG = 0.05
+"""Merges under this share of the greatest age are trusted: cutting them would hem bridges in."""
 _SETTLED = 0.01
+"""The repair ends with a round that lowers no merge by this share of the top height."""
 _MOST_ROUNDS = 4
-_SKELETON = 1500
+_SKELETON = 1000
 _SPANNING_TREES = 6
 _MOVES = 3
 _COMPARISONS_PER_NODE = 32
@@ -96,7 +99,9 @@ def _proposals(runtime: Runtime, nodes: Nodes, groups: Groups, rng: Generator) -
         joined = forests.renumbered(forests.concatenate(found), groups.of_node)
         piece_of_group, count = forests.components(joined, groups.count)
         pieces = Groups(piece_of_group[groups.of_node], count)
-    sample = rng.choice(len(nodes), min(_SKELETON, len(nodes)), replace=False).astype(np.int32)
+    # Clusters may truly merge by way of an outlier, which an even sample would seldom hold.
+    even = rng.choice(len(nodes), min(_SKELETON, len(nodes)), replace=False).astype(np.int32)
+    sample = np.append(even, rng.permutation(outliers(nodes))[: _SKELETON // 2])
     skeleton = nodes.fetch(runtime, rng.permutation(np.union1d(modes, sample)))
     # Each tile is a sample of its own, so its tree offers other bridges than the rest do.
     tiles = [skeleton.take(span) for span in forests.tiles(len(skeleton.nodes), TILE)]
@@ -165,7 +170,8 @@ def _search_block(
 def _meetings(wanted: Array, group_of_point: Array) -> Iterator[tuple[slice, Array]]:
     """Yield runs of queries that want one group, each with that group's points."""
     members = group_by(group_of_point, int(wanted[-1]) + 1)
-    for group, first, count in zip(*np.unique(wanted, True, False, True), strict=True):
+    runs = np.unique(wanted, return_index=True, return_counts=True)
+    for group, first, count in zip(*runs, strict=True):
         if size := len(members[group]):
             for span in forests.tiles(count, max(_MATRIX_VALUES // size, 16)):
                 yield slice(first + span.start, first + span.stop), members[group]
