@@ -25,7 +25,9 @@ class Coupling(NamedTuple):
 
 
 @kernel
-def _agreements(members: Array, beliefs: Array, messages: Array, eps: float, out: Array) -> None:
+def _agreements(
+    members: Array, beliefs: Array, messages: Array, eps: np.float32, out: Array
+) -> None:
     """Write w_k(l) = eps + (1 - eps) q_k(l), where q_k is member k's cavity belief."""
     norm = np.empty(LANES, np.float32)
     for k in range(members.shape[1]):

@@ -16,7 +16,7 @@ _LEAST_IN_CLASS = 3
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class StructureParameters(NeighborParameters):
-    n_neighbors: Annotated[int, Field(ge=2, le=30)] = 9
+    n_neighbors: Annotated[int, Field(ge=2, le=30)] = 9  # ty: ignore[incompatible-mutable-override]
     """A neighbourhood is a point and this many of its nearest."""
     n_outliers: Annotated[int, Field(ge=0, le=5)] = 2
     """How many members of a neighbourhood may belong to other classes. 1 is faster."""

@@ -66,7 +66,7 @@ class Spreader:
         nodes = vertices = graph.node_of_row[reference.numbers]
         if len(nodes) < graph.n_nodes:
             search = graph.parameters | {"metric": graph.space.search_metric}
-            parameters = NeighborParameters(n_neighbors=graph.width, **search)
+            parameters = NeighborParameters.from_dict(search | {"n_neighbors": graph.width})
             graph = build_graph(runtime, load_rows(runtime, reference.rows), parameters)
             vertices = graph.node_of_row
         neighbours, distances = map(stack, zip(*graph.lists, strict=True))

@@ -10,10 +10,10 @@ from scaleclust.engines.local_structure.math_kernels import HALF, LANES, ONE, ZE
 from scaleclust.kernels.jit import kernel
 
 # Degenerate shapes get these shares of their largest possible size, which is above rounding noise.
-_PAIR_FLOOR, _TRIANGLE_FLOOR, _TETRAHEDRON_FLOOR = np.float32([1e-6, 1e-4, 1e-5])
+_PAIR_FLOOR, _TRIANGLE_FLOOR, _TETRAHEDRON_FLOOR = np.array([1e-6, 1e-4, 1e-5], np.float32)
 _LEAST_EXTENT = np.float32(1e-36)
 # The power of squared length in each sum: over pairs, nearest members, triangles and tetrahedra.
-_DEGREES = np.float32([1, -1, -0.5, 0.5, 2, 0.5, 1, 2, 3])
+_DEGREES = np.array([1, -1, -0.5, 0.5, 2, 0.5, 1, 2, 3], np.float32)
 
 
 class Geometry(NamedTuple):
