@@ -31,6 +31,9 @@ class Tally(NamedTuple):
 class Densities:
     """Mixtures, prepared for rows from which the frame's origin is still to be subtracted."""
 
+    buffer_lines: int
+    """The working values that `_scores` needs for each row."""
+
     def __init__(self, mixtures: Mixtures, frame: Frame, dtype: Any) -> None:
         self.mixtures, self.dtype, self.origin = mixtures, dtype, frame.centre
         self.log_peaks = mixtures.log_peaks - diagonals(mixtures.precisions) @ frame.blur / 2
@@ -42,14 +45,17 @@ class Densities:
         """Yield log(weight x density) for a few rows at a time, as (components, rows)."""
         widest = max(len(self.origin), int(self.bounds[-1]))
         height = int(np.clip(_TILE_BYTES // np.dtype(self.dtype).itemsize // widest, 64, 2048))
+        # Dask's workers return large arrays to the system at once, so each new one faults afresh.
+        buffer = np.empty(self.buffer_lines * min(height, len(rows)), self.dtype)
         for span in spans(even_bounds(len(rows), height)):
-            yield span, self._scores(rows[span])
+            lines = buffer[: self.buffer_lines * (span.stop - span.start)]
+            yield span, self._scores(rows[span], lines.reshape(self.buffer_lines, -1))
 
     def moments(self, rows: Array, weights: Array, is_hard: bool) -> tuple[Moments, Tally]:
         """Run the E-step."""
         raise NotImplementedError
 
-    def _scores(self, rows: Array) -> Array:
+    def _scores(self, rows: Array, buffer: Array) -> Array:
         raise NotImplementedError
 
     def _blank_tally(self) -> Tally:
@@ -75,6 +81,7 @@ class Expanded(Densities):
             quadratic = precisions[:, first, second] * np.where(first == second, -0.5, -1)
         constant = self.log_peaks - (linear * means).sum(axis=1) / 2
         self.exact = np.concatenate([constant[:, None], linear, quadratic], axis=1)
+        self.buffer_lines = self.exact.shape[1]
         self.coefficients = np.ascontiguousarray(self.exact, dtype)
 
     def moments(self, rows: Array, weights: Array, is_hard: bool) -> tuple[Moments, Tally]:
@@ -95,12 +102,11 @@ class Expanded(Densities):
         squares = squares if self.is_diagonal else squares.take(_triangle(d)[2], axis=1)
         return Moments.about(0.0, totals[:, 0], totals[:, 1 : d + 1], squares), tally
 
-    def _scores(self, rows: Array) -> Array:
-        features = np.empty((self.exact.shape[1], len(rows)), self.dtype)
-        features[0] = 1
-        kernels.load_tile(_read_only(rows), self.origin.astype(self.dtype), features[1:])
-        kernels.expand(features, len(self.origin))
-        return self.coefficients @ features
+    def _scores(self, rows: Array, buffer: Array) -> Array:
+        buffer[0] = 1
+        kernels.load_tile(_read_only(rows), self.origin.astype(self.dtype), buffer[1:])
+        kernels.expand(buffer, len(self.origin))
+        return self.coefficients @ buffer
 
 
 class Whitened(Densities):
@@ -113,6 +119,7 @@ class Whitened(Densities):
         super().__init__(mixtures, frame, dtype)
         self.whiteners = mixtures.whiteners.astype(dtype)
         self.means = (self.origin + mixtures.means).astype(dtype)
+        self.buffer_lines = 2 * len(self.origin)
         product = "ki,ki->ki" if self.is_diagonal else "kij,kj->ki"
         self.offsets = np.einsum(product, self.whiteners, mixtures.means).astype(dtype)
 
@@ -146,8 +153,8 @@ class Whitened(Densities):
             else:
                 total += members.T @ members
 
-    def _scores(self, rows: Array) -> Array:
-        tile, whitened = np.empty((2, len(self.origin), len(rows)), self.dtype)
+    def _scores(self, rows: Array, buffer: Array) -> Array:
+        tile, whitened = buffer.reshape(2, len(self.origin), len(rows))
         kernels.load_tile(_read_only(rows), self.origin.astype(self.dtype), tile)
         scores = self.log_peaks.astype(self.dtype)[:, None].repeat(len(rows), axis=1)
         panels = spans(even_bounds(len(tile), _PANEL))
