@@ -79,8 +79,9 @@ def cut(
     changes
         Any other argument of the engine's `cut`, such as --resolution 2.
     """
+    named = {flag.replace("-", "_"): value for flag, value in changes.items()}
     with where.running():
-        jobs.run_cut(result, output, {"n_clusters": n_clusters} | changes, overwrite=overwrite)
+        jobs.run_cut(result, output, {"n_clusters": n_clusters} | named, overwrite=overwrite)
     show(output)
 
 

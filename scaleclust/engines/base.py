@@ -18,6 +18,8 @@ from scaleclust.core.parameters import Parameters
 from scaleclust.engines.clustering import Clustering, Origin
 from scaleclust.runtime import Rows, Runtime, load_rows
 from scaleclust.runtime.outputs import BlockArray, deliver, lazy
+from scaleclust.storage.location import Location
+from scaleclust.storage.publishing import keep_apart
 
 
 class NotFittedError(ScaleclustError, exceptions.NotFittedError):
@@ -76,6 +78,7 @@ class Engine(Parameters, ClusterMixin, BaseEstimator):
             in_memory=rows is None or rows.in_memory,
             timings=runtime.timings,
         )
+        self._inputs = rows.locations if rows else ()
         return self._adopt(clustering, origin)
 
     def _adopt(self, clustering: Clustering, origin: Origin) -> Self:
@@ -149,6 +152,7 @@ class Engine(Parameters, ClusterMixin, BaseEstimator):
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the labels and the model as a Zarr group, whole or not at all."""
+        keep_apart(Location.parse(path), vars(self).get("_inputs", ()))
         self._clustering.save(path, self._origin, "clustering", overwrite=overwrite)
 
     def save_prediction(
@@ -157,6 +161,7 @@ class Engine(Parameters, ClusterMixin, BaseEstimator):
         """Write the labels and confidence of new rows as a Zarr group."""
         with Runtime.start(self.engine_name) as runtime:
             rows = self._new_rows(runtime, X)
+            keep_apart(Location.parse(path), rows.locations if rows else ())
             prediction = self._prediction(runtime, rows, **inputs).finished(runtime)
         origin = replace(
             self._origin, fingerprint=rows.fingerprint if rows else None, timings=runtime.timings

@@ -65,9 +65,9 @@ def read_job(path: Path) -> Job:
         with path.open("rb") as file:
             content = file.read(MOST_FILE_BYTES + 1)
         if len(content) > MOST_FILE_BYTES:
-            raise ParameterError(f"{path} is over {MOST_FILE_BYTES:,} bytes: it is not a job file.")
+            raise ValueError(f"it is over {MOST_FILE_BYTES:,} bytes")
         document = yaml.load(content, _JobLoader)
-    except (OSError, yaml.YAMLError, RecursionError) as cause:
+    except (OSError, ValueError, yaml.YAMLError, RecursionError) as cause:
         raise ParameterError(f"Cannot read the job file {path}: {cause}") from cause
     with explained_as_parameters(str(path)):
         return TypeAdapter(Job).validate_python(document)

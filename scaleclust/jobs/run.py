@@ -12,7 +12,7 @@ from scaleclust.jobs.job import Extras, Files, Job
 from scaleclust.neighbors.build import knn_graph
 from scaleclust.neighbors.parameters import NeighborParameters
 from scaleclust.storage.location import Location
-from scaleclust.storage.publishing import check_output
+from scaleclust.storage.publishing import check_output, keep_apart
 from scaleclust.storage.sources import Source, open_rows
 
 _ARGUMENT_NAMES = {"labels": "y"}
@@ -81,5 +81,5 @@ def _open(source: str | None, output: str, files: Files, *others: str | None) ->
 
 
 def _check_output(output: str, *inputs: str | None, overwrite: bool) -> None:
-    locations = tuple(Location.parse(path) for path in inputs if path)
-    check_output(Location.parse(output), overwrite=overwrite, inputs=locations)
+    keep_apart(Location.parse(output), tuple(Location.parse(path) for path in inputs if path))
+    check_output(Location.parse(output), overwrite=overwrite)

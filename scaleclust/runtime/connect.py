@@ -10,6 +10,11 @@ from distributed import Client, LocalCluster
 from scaleclust.core.errors import ParameterError, ResourceError
 
 _LOOPBACK = "127.0.0.1"
+# Under Dask's own threshold, glibc maps and unmaps every array of over 128 kB.
+_ALLOCATOR = {
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 2**26,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 2**24,
+}
 
 
 @contextmanager
@@ -26,7 +31,7 @@ def loopback_cluster(n_workers: int, memory_limit: int | None) -> Generator[Loca
     """
     routes = ["distributed.http.scheduler.prometheus", "distributed.http.health"]
     with (
-        dask.config.set({"distributed.scheduler.http.routes": routes}),
+        dask.config.set({"distributed.scheduler.http.routes": routes} | _ALLOCATOR),
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
@@ -35,7 +40,7 @@ def loopback_cluster(n_workers: int, memory_limit: int | None) -> Generator[Loca
             dashboard_address=f"{_LOOPBACK}:0",
             worker_dashboard_address=f"{_LOOPBACK}:0",
             scheduler_kwargs={"dashboard": False},
-            silence_logs=logging.ERROR,
+            silence_logs=logging.CRITICAL,  # a task's error reaches the driver
         ) as cluster,
     ):
         yield cluster

@@ -1,15 +1,12 @@
 """Arrays that are too large for the driver, and how they reach the user."""
 
-import uuid
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from scaleclust.core.arrays import Array, stack
-from scaleclust.runtime.blocks import Blocks, Lease
-from scaleclust.runtime.refs import Context, resolve
+from scaleclust.runtime.blocks import Blocks
 from scaleclust.runtime.runtime import Runtime
 
 
@@ -42,35 +39,12 @@ class BlockArray:
 
 def lazy(array: Array | BlockArray) -> Any:
     """Return a Dask array, which keeps alive whatever memory or scratch space it reads."""
-    import dask.array
-    from dask.task_spec import Task
+    # Importing dask.array takes a while, and in-memory input never needs it.
+    from scaleclust.runtime import lazy_arrays
 
-    name = f"scaleclust-{uuid.uuid4().hex}"
     if isinstance(array, np.ndarray):
-        return dask.array.from_array(array, chunks=(2**20, *array.shape[1:]), name=name)
-    tail = (0,) * len(array.row_shape)
-    keepalive = _KeepAlive(array.blocks.leases)
-    graph = {
-        (name, index, *tail): Task((name, index, *tail), partial(_resolve, ref, keepalive))
-        for index, ref in enumerate(array.blocks.refs)
-    }
-    chunks = (tuple(np.diff(array.bounds).tolist()), *((size,) for size in array.row_shape))
-    meta = np.empty((0, *tail), array.dtype)
-    return dask.array.Array(graph, name, chunks, meta=meta)  # ty: ignore[too-many-positional-arguments, unknown-argument]
-
-
-class _KeepAlive:
-    """Holds leases in the driver's copy of a graph, and travels to the workers without them."""
-
-    def __init__(self, leases: frozenset[Lease] = frozenset()) -> None:
-        self.leases = leases
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _KeepAlive, ()
-
-
-def _resolve(ref: Any, _keepalive: _KeepAlive) -> Array:
-    return resolve(ref, Context())
+        return lazy_arrays.of_values(array)
+    return lazy_arrays.of_blocks(array.blocks, array.bounds, array.dtype, array.row_shape)
 
 
 def deliver(runtime: Runtime, array: Array | BlockArray, *, in_memory: bool) -> Any:

@@ -19,6 +19,7 @@ from scaleclust.runtime.blocks import Blocks
 from scaleclust.runtime.refs import Call, Deferred, Ref, Reused
 from scaleclust.runtime.runtime import Runtime
 from scaleclust.runtime.sinks import Gather, Keep
+from scaleclust.storage.location import Location
 from scaleclust.storage.sources import Source, float_type, open_rows
 
 _BAND_BYTES = 128e6
@@ -41,6 +42,7 @@ class Rows:
     fingerprint: str
     in_memory: bool
     column_names: list[str] | None
+    locations: tuple[Location, ...] = ()
 
     @property
     def n_rows(self) -> int:
@@ -102,6 +104,7 @@ def load_rows(runtime: Runtime, X: Any) -> Rows:
         fingerprint=digest.hexdigest(),
         in_memory=source.in_memory,
         column_names=source.column_names,
+        locations=source.locations,
     )
 
 
@@ -156,6 +159,8 @@ def _reader(source: Source, rows: slice) -> Ref:
 
 def _as_floats(block: Any) -> Matrix:
     dtype = float_type(block.dtype)
+    if np.ma.isMaskedArray(block):
+        block = block.astype(dtype).filled(np.nan)
     if not sparse.issparse(block):
         return np.ascontiguousarray(block, dtype)
     block = sparse.csr_array(block, dtype=dtype, copy=True)

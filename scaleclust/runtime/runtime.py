@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from scaleclust.runtime.cluster import ClusterScheduler
 
 _BLOCKS_PER_BATCH = 8
-_SETTLED_ON_DRIVER_BYTES = 200e6
+_SMALL_BYTES, _DRIVER_BYTES = 16e6, 200e6
 
 
 class Runtime:
@@ -119,11 +119,11 @@ class Runtime:
         """Return the blocks in a place that outlives the Dask client, if there is one for them."""
         if not self.scheduler.is_remote or not any(not x.on_scratch for x in blocks.leases):
             return blocks
-        if nbytes <= _SETTLED_ON_DRIVER_BYTES:
-            return Blocks(self.map(_same, blocks))
-        if place := self.space.scratch_folder("settled"):
-            return self._run_into(_same, (blocks,), [(sinks.KeepInScratch(place[0]), place[1])])[0]
-        return blocks
+        with self.stage("settle"):
+            if nbytes > _SMALL_BYTES and (place := self.space.scratch_folder("settled")):
+                sink = sinks.KeepInScratch(place[0])
+                return self._run_into(_same, (blocks,), [(sink, place[1])])[0]
+            return Blocks(self.map(_same, blocks)) if nbytes <= _DRIVER_BYTES else blocks
 
     def identify(self, fingerprint: str, parameters: dict[str, Any]) -> None:
         """Key this job's scratch data by its input, its parameters and the release."""

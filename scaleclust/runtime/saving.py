@@ -35,19 +35,22 @@ def save_result(
     with publishing(Location.parse(path), overwrite=overwrite) as staging:
         with runtime.stage("write"):
             workers_write = runtime.scheduler.sees(staging)
-            stored, ragged, writes = {}, {}, []
+            stored, ragged, tasks = {}, {}, []
             for name, array in arrays.items():
                 blocks, bounds = _in_chunks(array)
                 stored[name], parts = _create(staging / name, array, bounds, name in row_arrays)
                 if len(stored[name].shape) > len(array.shape):
                     ragged[name] = bounds.tolist()
                 rows = name == next(iter(row_arrays), None)
-                writes.append(blocks.apply(_write, stored[name], Blocks(parts), rows))
-            every_write = Blocks(ref for blocks in writes for ref in blocks.refs)
-            if workers_write:
-                runtime.map(bool, every_write)
-            else:
-                list(every_write)
+                writes = blocks.apply(_write, stored[name], Blocks(parts), rows)
+                # Sending the driver's own model to the workers would cost more than writing it.
+                is_model = isinstance(array, np.ndarray) and name not in row_arrays
+                if runtime.scheduler.is_remote and (is_model or not workers_write):
+                    list(writes)
+                else:
+                    tasks += writes.refs
+            if tasks:
+                runtime.map(bool, Blocks(tasks))
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         manifest = attributes | {
             "id": uuid.uuid4().hex,

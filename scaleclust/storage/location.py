@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 import obstore
 from obstore.exceptions import BaseError
@@ -28,11 +28,13 @@ class Location:
     @classmethod
     def parse(cls, where: str | os.PathLike[str]) -> "Location":
         text = os.fspath(where)
+        if any(character < " " for character in text):
+            raise InputError(f"The path {text!r} holds a control character. Rename it.")
         if "://" not in text:
-            return cls(str(Path(text).expanduser().resolve()))
+            return cls(os.path.realpath(os.path.expanduser(text)))  # noqa: PTH111 - Path's can raise
         url = urlsplit(text)
         if url.scheme == "file":
-            return cls.parse(url.path)
+            return cls.parse(unquote(url.path))
         key = url.path.strip("/")
         if url.scheme != "s3" or "@" in url.netloc or url.query or not (url.netloc and key):
             raise InputError(
@@ -80,7 +82,9 @@ class Location:
             return None
 
     def write(self, content: bytes | memoryview) -> None:
-        obstore.put(self.objects, self.path, content)
+        obstore.put(
+            self.objects, self.path, content, use_multipart=False if self.is_local else None
+        )
 
     def names(self) -> Iterator[str]:
         """Yield the key of every object under this location, relative to it."""

@@ -24,13 +24,17 @@ ROOT = "zarr.json"
 MARK = "scaleclust"
 CLAIM_EXPIRES_SECONDS = 15.0
 _COPIES_PER_RENEWAL = 16
+_REPLACED, _CLAIM = ".scaleclust-replaced", ".scaleclust-claim"
 
 
-def check_output(output: Location, *, overwrite: bool, inputs: tuple[Location, ...] = ()) -> None:
-    """Refuse an output that would harm other data, after mending an interrupted replacement."""
+def keep_apart(output: Location, inputs: tuple[Location, ...]) -> None:
     for source in inputs:
         if source.holds(output) or output.holds(source):
             raise OutputError(f"The output {output} overlaps the input {source}. Write elsewhere.")
+
+
+def check_output(output: Location, *, overwrite: bool) -> None:
+    """Refuse an output that would harm other data, after mending an interrupted replacement."""
     with explained(f"write to {output}", OutputError):
         if output.is_local:
             _restore_folder(output)
@@ -62,24 +66,39 @@ def publishing(output: Location, *, overwrite: bool) -> Generator[Location]:
 def _require_replaceable(output: Location, overwrite: bool) -> None:
     if output.is_local:
         path = Path(output.path)
-        occupied = path.is_file() or (path.is_dir() and any(path.iterdir()))
+        entries = {entry.name for entry in path.iterdir()} if path.is_dir() else set()
+        is_file = path.is_file()
     else:
-        occupied = next(output.names(), None) is not None or output.read() is not None
-    if occupied and not _is_result(output):
+        entries = {name.partition("/")[0] for name in output.names()}
+        is_file = output.read() is not None
+    if not (entries or is_file):
+        return
+    if (arrays := _arrays_of(output)) is None:
         raise OutputError(f"{output} exists and is not a scaleclust result. Write elsewhere.")
-    if occupied and not overwrite:
+    if not overwrite:
         raise OutputError(
             f"{output} already holds a result. Replace it with --overwrite, or overwrite=True."
         )
+    if foreign := sorted(entries - {ROOT, ".DS_Store", *arrays}):
+        raise OutputError(
+            f"{output} also holds {foreign[0]}, which replacing the result would delete. "
+            "Move it, or write elsewhere."
+        )
+
+
+def _arrays_of(output: Location) -> list[str] | None:
+    """Return the names of a result's arrays, or None if this is no result."""
+    if output.is_local and not Path(output.path).is_dir():
+        return None
+    try:
+        attributes = json.loads((output / ROOT).read() or "{}")["attributes"]
+        return list(attributes["arrays"]) if MARK in attributes else None
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def _is_result(output: Location) -> bool:
-    if output.is_local and not Path(output.path).is_dir():
-        return False
-    try:
-        return MARK in json.loads((output / ROOT).read() or "{}")["attributes"]
-    except (ValueError, KeyError, TypeError):
-        return False
+    return _arrays_of(output) is not None
 
 
 def _rename_folder(staging: Location, output: Location, overwrite: bool) -> None:
@@ -88,7 +107,7 @@ def _rename_folder(staging: Location, output: Location, overwrite: bool) -> None
         _flush(path)
     with _locked(target.parent):
         _require_replaceable(output, overwrite)
-        replaced = output.beside(".replaced")
+        replaced = output.beside(_REPLACED)
         if _is_result(output):
             target.rename(replaced.path)
         new.rename(target)
@@ -98,7 +117,7 @@ def _rename_folder(staging: Location, output: Location, overwrite: bool) -> None
 
 
 def _restore_folder(output: Location) -> None:
-    replaced, target = output.beside(".replaced"), Path(output.path)
+    replaced, target = output.beside(_REPLACED), Path(output.path)
     if _is_result(replaced):
         with _locked(target.parent):
             if target.exists():
@@ -137,7 +156,7 @@ class _Claim:
     """The right to replace an output on an object store, held by renewing one object."""
 
     def __init__(self, output: Location, attempt: str, mode: Any) -> None:
-        self.location = output.beside(".claim")
+        self.location = output.beside(_CLAIM)
         self.attempt = attempt
         self._mode: Any = mode
         self.renew()
@@ -169,7 +188,7 @@ def _claim_objects(output: Location, attempt: str, overwrite: bool) -> _Claim:
 
 def _restore_objects(output: Location) -> None:
     """Wait for a live claim to end; finish the copy of one whose holder has died."""
-    claim, seen, deadline = output.beside(".claim"), None, 0.0
+    claim, seen, deadline = output.beside(_CLAIM), None, 0.0
     while True:
         try:
             response = obstore.get(claim.objects, claim.path)

@@ -47,7 +47,7 @@ def write_manifest(location: Location, attributes: dict[str, Any], arrays: dict[
             raise OutputError(f"Part of {name!r} never reached {location}. Check the storage.")
     attributes = json.loads(json.dumps(attributes, default=lambda value: value.tolist()))
     attributes = _without_non_finite(attributes) | {"format_version": FORMAT_VERSION}
-    attributes["arrays"] = sorted(arrays)
+    attributes["arrays"] = {name: _metadata_checksum(location / name) for name in arrays}
     attributes[MARK] = {"checksum": _checksum(attributes)}
     zarr.create_group(location.zarr_store(read_only=False), attributes=attributes)
 
@@ -55,6 +55,10 @@ def write_manifest(location: Location, attributes: dict[str, Any], arrays: dict[
 def _without_non_finite(value: Any) -> Any:
     """Replace NaN and infinities, which strict JSON readers refuse, by null."""
     return json.loads(json.dumps(value), parse_constant=lambda _: None)
+
+
+def _metadata_checksum(array: Location) -> str:
+    return hashlib.sha256((array / ROOT).read() or b"").hexdigest()
 
 
 def _checksum(attributes: dict[str, Any]) -> str:
@@ -92,6 +96,10 @@ class StoredResult:
 
     def array(self, name: str) -> Any:
         """Open one array, having checked that none of its chunks is lost."""
+        with explained(f"open {self.location}", InputError):
+            is_intact = _metadata_checksum(self.location / name) == self.attributes["arrays"][name]
+        if not is_intact:
+            raise CorruptDataError(f"{self.location / name} was damaged, edited or replaced.")
         array = zarr_arrays.open_node(self.location / name)
         if absent := zarr_arrays.absent_rows(array):
             raise CorruptDataError(f"{self.location / name} has lost {absent[0]} chunk(s).")

@@ -1,7 +1,7 @@
 """Where the input's rows live, and how to read a range of them."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class Source:
     """Reading fewer rows than this costs as much as reading this many."""
     in_memory: bool = False
     column_names: list[str] | None = None
+    locations: tuple[Location, ...] = ()
+    """Where the rows are stored, if that is known: no result may be written there."""
 
     def __post_init__(self) -> None:
         if len(self.shape) != 2:
@@ -102,9 +104,14 @@ def open_rows(X: Any, key: str | None = None, *, missing_as_fill: bool = False) 
     if isinstance(X, str | os.PathLike):
         location = Location.parse(X)
         name = str(location / key if key else location)
-        return _zarr_source(zarr_arrays.open_node(location, key), name, missing_as_fill)
+        source = _zarr_source(zarr_arrays.open_node(location, key), name, missing_as_fill)
+        return replace(source, locations=(location,))
     if isinstance(X, zarr.Array | zarr.Group):
-        return _zarr_source(X[key] if key else X, "X", missing_as_fill)
+        return _zarr_source(
+            zarr_arrays.member(zarr_arrays.anchored(X), key, "X"), "X", missing_as_fill
+        )
+    if hasattr(X, "columns") and hasattr(X, "sparse"):
+        X = X.sparse.to_coo()
     if sparse.issparse(X):
         matrix = sparse.csr_array(X)
         return Source(
@@ -147,11 +154,13 @@ def _zarr_source(node: Any, name: str, missing_as_fill: bool) -> Source:
         )
         must_be_whole = {name: node}
     elif node.attrs.get("encoding-type") == "csr_matrix":
-        data, indices, indptr = (node[part] for part in ("data", "indices", "indptr"))
+        data, indices, indptr = (
+            zarr_arrays.member(node, part, name) for part in ("data", "indices", "indptr")
+        )
         source = ZarrCsrSource(
             data=(data, indices, indptr),
             name=name,
-            shape=tuple(node.attrs["shape"]),
+            shape=tuple(node.attrs.get("shape", ())),
             dtype=data.dtype,
             stored_values=data.shape[0],
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
@@ -21,16 +22,19 @@ def open_node(location: Location, key: str | None = None) -> Any:
     """Open the array or group at `key` for reading."""
     try:
         with explained(f"open {location}", InputError):
-            node = _open_root(location)
-            if key and isinstance(node, zarr.Group) and key.strip("/") in node:
-                return node[key.strip("/")]
+            return member(_open_root(location), key, str(location))
     except InputError:
         raise
     except (ValueError, TypeError, KeyError) as cause:
         raise InputError(f"The Zarr metadata at {location} cannot be read: {cause}") from cause
-    if key:
-        raise InputError(f"{location} has no {key!r}. {list_arrays(node)}")
-    return node
+
+
+def member(node: Any, key: str | None, name: str) -> Any:
+    if not key:
+        return node
+    if not (isinstance(node, zarr.Group) and key.strip("/") in node):
+        raise InputError(f"{name} has no {key!r}. {list_arrays(node)}")
+    return node[key.strip("/")]
 
 
 def _open_root(location: Location) -> Any:
@@ -40,6 +44,13 @@ def _open_root(location: Location) -> Any:
         raise InputError(
             f"There is no Zarr array or group at {location}. Check the path."
         ) from None
+
+
+def anchored(node: Any) -> Any:
+    """Reopen a node that was opened by a relative path, which means another on a worker."""
+    if isinstance(node.store, LocalStore) and not node.store.root.is_absolute():
+        return open_node(Location.parse(node.store.root / node.path))
+    return node
 
 
 def list_arrays(node: Any) -> str:
@@ -67,7 +78,11 @@ def absent_rows(array: Any) -> tuple[int, slice] | None:
     prefix = f"{array.path}/" if array.path else ""
 
     async def list_keys() -> set[str]:
-        return {key async for key in array.store.list_prefix(prefix)}
+        keys = [key async for key in array.store.list_prefix(prefix)]
+        if not array.shards:
+            return set(keys)
+        # Zarr reads an empty shard, as a failed copy leaves, like an absent one.
+        return {key for key in keys if await array.store.getsize(key)}
 
     # A thread of its own, because the caller's may already run an event loop.
     with ThreadPoolExecutor(1) as pool:
@@ -94,7 +109,7 @@ def read_part(array: Any, part: Any, name: str) -> Array:
             return np.asarray(array[part])
     except InputError:
         raise
-    except (ValueError, RuntimeError, EOFError) as cause:
+    except (ValueError, RuntimeError, EOFError, zlib.error) as cause:
         rows = f" in rows {part.start} to {part.stop - 1}" if isinstance(part, slice) else ""
         raise CorruptDataError(f"{name} is damaged{rows}: {cause}. Write it again.") from cause
 

@@ -153,6 +153,12 @@ def test_a_result_stands_alone(fitted, blobs, tmp_path):
     np.testing.assert_array_equal(dataset["confidence"], fitted.confidence_)
 
 
+def test_a_result_is_never_saved_into_its_input(make, blobs, to_zarr):
+    source = to_zarr(blobs[0][:600])
+    with pytest.raises(sc.OutputError, match="overlaps the input"):
+        make().fit(source).save(f"{source}/result")
+
+
 def test_stages_report_their_work(make, engine, blobs):
     seen = []
     with events.listening(seen.append):

@@ -110,6 +110,13 @@ def test_a_missing_chunk(to_zarr, layout, chunk):
     assert values[9000:].all()
 
 
+def test_an_empty_shard(to_zarr):
+    path = to_zarr(X, chunks=(500, 6), shards=(3000, 6))
+    Path(path, "c/2/0").write_bytes(b"")
+    with pytest.raises(sc.InputError, match="rows 6000 to 8999"):
+        read(path)
+
+
 def test_a_truncated_chunk(to_zarr):
     chunk = Path(to_zarr(X, "x.zarr", chunks=(4096, 6)), "c/1/0")
     chunk.write_bytes(chunk.read_bytes()[:100])

@@ -68,6 +68,13 @@ def test_other_data_is_never_replaced(output):
     assert (Location.parse(output) / "thesis.txt").read() == b"years of work"
 
 
+def test_files_put_inside_a_result_are_never_deleted(output):
+    save(output)
+    (Location.parse(output) / "notes.txt").write(b"cluster 3 is spam")
+    with pytest.raises(sc.OutputError, match=r"also holds notes\.txt"):
+        save(output, overwrite=True)
+
+
 def test_a_failed_write_leaves_the_old_result(output):
     save(output)
     failing = Blocks([VALUES, None]).apply(np.negative)
@@ -113,7 +120,7 @@ def test_the_next_run_finishes_a_replacement_that_died_on_s3(bucket, monkeypatch
 
 def test_the_next_run_undoes_a_replacement_that_died_on_disk(tmp_path):
     save(tmp_path / "result")
-    (tmp_path / "result").rename(tmp_path / "result.replaced")
+    (tmp_path / "result").rename(tmp_path / "result.scaleclust-replaced")
     with pytest.raises(sc.OutputError, match="already holds"):
         save(tmp_path / "result", VALUES + 1)
     np.testing.assert_array_equal(load(tmp_path / "result"), VALUES)
@@ -131,8 +138,19 @@ def edit_attributes(folder, **changes):
     (folder / "zarr.json").write_text(json.dumps(root))
 
 
+def edit_metadata(folder):
+    metadata = folder / "labels/zarr.json"
+    metadata.write_text(metadata.read_text().replace("little", "big"))
+
+
 @pytest.mark.parametrize(
-    "damage", [flip_a_bit, edit_attributes, lambda folder: Path(folder, "labels/c/0").unlink()]
+    "damage",
+    [
+        flip_a_bit,
+        edit_attributes,
+        edit_metadata,
+        lambda folder: Path(folder, "labels/c/0").unlink(),
+    ],
 )
 def test_damage_is_noticed(tmp_path, damage):
     save(tmp_path / "result")
