@@ -21,6 +21,7 @@ from scaleclust.neighbors.parameters import DEFAULT_NEIGHBORS, NeighborParameter
 from scaleclust.neighbors.searches import Search
 from scaleclust.neighbors.shards import Shards, make_shards
 from scaleclust.runtime import Blocks, Rows, Runtime, load_rows
+from scaleclust.runtime.space import TASK_BYTES
 from scaleclust.storage.location import Location
 from scaleclust.storage.results import StoredResult
 
@@ -109,6 +110,7 @@ def build_graph(runtime: Runtime, rows: Rows, parameters: NeighborParameters) ->
     few_columns = dense_euclidean and rows.n_columns <= TREE_COLUMNS
     exact = parameters.recall == 1 or n_nodes <= EXACT_NODES or few_columns
     largest = regions.largest_shard(rows.values_per_row, width)
+    runtime.require(TASK_BYTES * min(n_nodes / largest, 1), "The neighbour search")
     n_shards = regions.count_shards(n_nodes, largest, visits_are_cheap=exact or dense_euclidean)
 
     with runtime.stage("regions"):
@@ -159,6 +161,7 @@ def build_graph(runtime: Runtime, rows: Rows, parameters: NeighborParameters) ->
         diagnostics={"recall": recall} | plan.search.diagnostics() | counts,
         timings=dict(runtime.timings),
         in_memory=rows.in_memory,
+        inputs=rows.locations,
     )
 
 

@@ -10,8 +10,8 @@ from scaleclust.kernels import kmeans
 from scaleclust.neighbors.kernels import Cells, Lists, search_cell
 
 ROWS_PER_CELL = 256
-_SAMPLE_PER_CELL = 40
-_QUERY_BATCH = 8192
+_SAMPLE_PER_CELL = 28
+_QUERY_BATCH = 16384
 _ROUNDING = 4e-6
 
 

@@ -22,9 +22,10 @@ class Descent(NamedTuple):
 
 def descend(rows: Any, search_metric: str, plan: Descent, seeds: Lists | None, seed: int) -> Lists:
     """Return `plan.width - 1` neighbours of each row. Seeds hold squared Euclidean distances."""
-    with _lock, warnings.catch_warnings():
-        from pynndescent import NNDescent
+    from pynndescent import NNDescent
+    from sklearn import config_context
 
+    with _lock, warnings.catch_warnings(), config_context(assume_finite=True):
         # Visitors start with short lists, and the caller fills any that its own rows end with.
         warnings.filterwarnings("ignore", "Failed to correctly find n_neighbors")
         nodes, distances = NNDescent(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, Matrix, spans
+from scaleclust.core.arrays import Array, Matrix, spans, stack
 from scaleclust.core.events import advance
 from scaleclust.neighbors import metrics, row_kernels
 from scaleclust.runtime import Rows, Runtime
@@ -25,14 +25,25 @@ def find_copies(runtime: Runtime, rows: Rows, metric: str) -> Copies:
     for result, span in zip(results, spans(rows.bounds), strict=True):
         hashes[span], undefined[span], block_largest = result
         largest = max(largest, block_largest)
-    if undefined.any():
-        raise metrics.undefined_rows_error(metric, undefined.sum(), np.flatnonzero(undefined)[:5])
+    metrics.refuse_undefined(metric, undefined)
     table = np.full(2 ** int(1.5 * rows.n_rows).bit_length(), -1, np.int32)
     return Copies(row_kernels.first_copies(hashes, table), largest)
 
 
+def require_defined(runtime: Runtime, rows: Rows, metric: str) -> None:
+    if metrics.normalises(metric):
+        metrics.refuse_undefined(metric, stack(runtime.map(_undefined, rows.blocks, metric)))
+
+
+def _undefined(block: Matrix, metric: str) -> Array:
+    return metrics.normalised(metric, block)[1]
+
+
 def _hash_rows(block: Matrix, metric: str) -> tuple[Array, Array, float]:
     rows, undefined = metrics.normalised(metric, block)
+    if metrics.normalises(metric):
+        # Multiples of one row differ by rounding once they are normalised.
+        rows = rows.astype(np.float32, copy=False)
     if isinstance(rows, np.ndarray):
         values = rows + 0.0  # so that -0.0 hashes as 0.0
         hashes = row_kernels.hash_dense(values.view(np.uint32))

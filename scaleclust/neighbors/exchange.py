@@ -104,14 +104,14 @@ def _meet_visitors(
 def _waves(cells: Cells, parties: Iterable[Visitors], most_rows: int) -> Iterator[Visitors]:
     """Join parties into waves of bounded size. With no visitors there is one empty wave."""
     none = np.empty(0, np.float32)
-    waiting, size = [Visitors(np.empty(0, np.int32), cells.rows[:0], none, none)], 0
+    nobody, waiting, size = Visitors(np.empty(0, np.int32), cells.rows[:0], none, none), [], 0
     for party in parties:
         if size and size + len(party.nodes) > most_rows:
             yield Visitors(*map(stack, zip(*waiting, strict=True)))
             waiting, size = [], 0
         waiting.append(party)
         size += len(party.nodes)
-    yield Visitors(*map(stack, zip(*waiting, strict=True)))
+    yield Visitors(*map(stack, zip(*(waiting or [nobody]), strict=True)))
 
 
 def _merge_lists(

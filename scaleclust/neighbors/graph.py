@@ -18,7 +18,11 @@ from scaleclust.neighbors.metrics import Space
 from scaleclust.runtime import Blocks, Runtime
 from scaleclust.runtime.outputs import BlockArray, deliver
 from scaleclust.runtime.saving import save_result, stored_blocks, stored_values
+from scaleclust.storage.location import Location
+from scaleclust.storage.publishing import keep_apart
 from scaleclust.storage.results import StoredResult
+
+_READ_AT_ONCE_BYTES = 32e6
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -40,6 +44,7 @@ class NeighborGraph:
     diagnostics: dict[str, Any]
     timings: dict[str, Any]
     in_memory: bool
+    inputs: tuple[Location, ...] = ()
 
     @property
     def metric(self) -> str:
@@ -94,6 +99,7 @@ class NeighborGraph:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the graph as a Zarr group, whole or not at all."""
+        keep_apart(Location.parse(path), self.inputs)
         described = self.describe()
         attributes = {
             "kind": "graph",
@@ -135,7 +141,7 @@ class NeighborGraph:
 
     @classmethod
     def load(cls, result: StoredResult) -> "NeighborGraph":
-        """Open the graph of a result. Its lists are read when they are needed."""
+        """Open the graph of a result. Large lists are read when they are needed."""
         attributes = result.attributes
         if not (described := attributes.get("graph")):
             raise InputError(
@@ -143,8 +149,9 @@ class NeighborGraph:
             )
         nodes, distances = (stored_blocks(result, f"graph_{name}") for name in Lists._fields)
         centre = stored_values(result, "graph_centre")
+        lists = nodes.blocks.apply(Lists, distances.blocks)
         return cls(
-            lists=nodes.blocks.apply(Lists, distances.blocks),
+            lists=Blocks(lists) if 2 * nodes.nbytes <= _READ_AT_ONCE_BYTES else lists,
             bounds=nodes.bounds,
             node_of_row=stored_values(result, "graph_node_of_row"),
             n_neighbors=described["n_neighbors"],
@@ -169,6 +176,10 @@ class NeighborGraph:
     def settled(self, runtime: Runtime) -> "NeighborGraph":
         """Return the graph in a place that outlives the Dask client."""
         return replace(self, lists=runtime.settle(self.lists, self.n_nodes * self.width * 8))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The cached lazy arrays may read scratch space that only this object keeps alive.
+        return {name: value for name, value in vars(self).items() if name != "_row_lists"}
 
     def __repr__(self) -> str:
         return (

@@ -56,15 +56,53 @@ def _squared_distance(left: Array, i: int, right: Array, j: int) -> float:
     return total  # ty: ignore[invalid-explicit-return]
 
 
+class _Tile(NamedTuple):
+    """Queries against consecutive rows of one cell."""
+
+    queries: Array
+    norms: Array
+    """Each query's squared distance to the cell's centre."""
+    first_row: int
+    n_rows: int
+    widest: float
+    """The largest squared distance of a row to the centre."""
+    scores: Array
+    """|x - y|^2 - |x|^2 for each query and row, flat."""
+
+
 @vector_kernel
-def _centre_row(rows: Array, row: int, centre: Array, tile: Array, slot: int) -> float:
-    """Copy a row less the centre into a tile, and return its squared norm."""
-    norm = np.float32(0)
-    for column in range(len(centre)):
-        value = rows[row, column] - centre[column]
-        tile[slot, column] = value
-        norm += value * value
-    return norm  # ty: ignore[invalid-explicit-return]
+def _pack(
+    rows: Array, chosen: Array, centre: Array, factor: float, tile: Array, norms: Array
+) -> None:
+    """Copy the chosen rows, less the centre and times a factor, and note their squared norms."""
+    for slot in range(len(chosen)):
+        row, norm = chosen[slot], np.float32(0)
+        for column in range(len(centre)):
+            value = rows[row, column] - centre[column]
+            tile[slot, column] = value * np.float32(factor)
+            norm += value * value
+        norms[slot] = norm
+
+
+@kernel
+def _offer_tile(tile: _Tile, queries: Array, own: Array, rows: Array, lists: Lists) -> None:
+    (nodes, distances), scores, size = lists, tile.scores, tile.n_rows
+    for slot in range(len(tile.queries)):
+        query, norm = tile.queries[slot], tile.norms[slot]
+        shift = np.float32(_PRODUCT_ERROR) * (norm + tile.widest) - norm
+        trusted = np.float32(_TRUSTED_SHARE) * (norm + tile.widest)
+        worst = distances[query, -1]
+        for lane in range(0, size, LANES):
+            hits = lanes_below(scores, slot * size + lane, worst + shift)
+            hits &= (1 << min(size - lane, LANES)) - 1
+            while hits:
+                member, hits = lane + lowest_bit(hits), hits & (hits - 1)
+                row, distance = tile.first_row + member, scores[slot * size + member] + norm
+                if distance < trusted:
+                    distance = _squared_distance(queries, query, rows, row)
+                if distance < worst and row != own[query]:
+                    _insert(nodes, distances, query, row, distance)
+                    worst = distances[query, -1]
 
 
 @kernel
@@ -72,53 +110,32 @@ def search_cell(queries: Array, own: Array, lists: Lists, cells: Cells, probes: 
     """Offer the rows of cells to the queries that probe them, by squared Euclidean distance.
 
     A probe is `cell * len(queries) + query`, and probes are sorted. `own` is each query's own
-    position among the rows, or -1. With x and y centred on the cell, the product of (x, -1/2)
-    and (y, |y|^2), times -2, is |x - y|^2 - |x|^2: so one matrix product scores a tile of pairs.
+    position among the rows, or -1. With x and y centred on the cell, the product of (x, 1) and
+    (-2y, |y|^2) is |x - y|^2 - |x|^2: so one matrix product scores a tile of pairs.
     """
-    rows, (nodes, distances) = cells.rows, lists
-    n_columns, last = rows.shape[1], nodes.shape[1] - 1
-    left = np.empty((_QUERY_TILE, n_columns + 1), np.float32)
+    n_columns = cells.rows.shape[1]
+    left = np.ones((_QUERY_TILE, n_columns + 1), np.float32)
     right = np.empty((_ROW_TILE, n_columns + 1), np.float32)
     scores = np.empty(_QUERY_TILE * _ROW_TILE + LANES, np.float32)
-    norms = np.empty(_QUERY_TILE, np.float32)
-    first = stop = 0
+    norms, stop = np.empty(_ROW_TILE, np.float32), 0
     while stop < len(probes):
         first, cell = stop, probes[stop] // len(queries)
-        base, centre = cell * len(queries), cells.centres[cell]
-        while stop < len(probes) and probes[stop] < base + len(queries):
+        while stop < len(probes) and probes[stop] < (cell + 1) * len(queries):
             stop += 1
         for start in range(cells.bounds[cell], cells.bounds[cell + 1], _ROW_TILE):
             size, widest = min(_ROW_TILE, cells.bounds[cell + 1] - start), np.float32(0)
+            _pack(
+                cells.rows, np.arange(start, start + size), cells.centres[cell], -2.0, right, norms
+            )
             for slot in range(size):
-                norm = _centre_row(rows, start + slot, centre, right, slot)
-                for column in range(n_columns):
-                    right[slot, column] *= np.float32(-2)
-                right[slot, n_columns], widest = norm, max(widest, norm)
-            for tile in range(first, stop, _QUERY_TILE):
-                count = min(_QUERY_TILE, stop - tile)
-                for slot in range(count):
-                    norms[slot] = _centre_row(
-                        queries, probes[tile + slot] - base, centre, left, slot
-                    )
-                    left[slot, n_columns] = 1
-                np.dot(left[:count], right[:size].T, scores[: count * size].reshape(count, size))
-                for slot in range(count):
-                    query, norm = probes[tile + slot] - base, norms[slot]
-                    shift = np.float32(_PRODUCT_ERROR) * (norm + widest) - norm
-                    trusted = np.float32(_TRUSTED_SHARE) * (norm + widest)
-                    worst = distances[query, last]
-                    for lane in range(0, size, LANES):
-                        hits = lanes_below(scores, slot * size + lane, worst + shift)
-                        hits &= (1 << min(size - lane, LANES)) - 1
-                        while hits:
-                            member = lane + lowest_bit(hits)
-                            hits &= hits - 1
-                            distance = scores[slot * size + member] + norm
-                            if distance < trusted:
-                                distance = _squared_distance(queries, query, rows, start + member)
-                            if distance < worst and start + member != own[query]:
-                                _insert(nodes, distances, query, start + member, distance)
-                                worst = distances[query, last]
+                right[slot, n_columns], widest = norms[slot], max(widest, norms[slot])
+            for probe in range(first, stop, _QUERY_TILE):
+                asking = probes[probe : min(probe + _QUERY_TILE, stop)] - cell * len(queries)
+                _pack(queries, asking, cells.centres[cell], 1.0, left, norms)
+                product = scores[: len(asking) * size].reshape(len(asking), size)
+                np.dot(left[: len(asking)], right[:size].T, product)
+                tile = _Tile(asking, norms, start, size, widest, scores)
+                _offer_tile(tile, queries, own, cells.rows, lists)
 
 
 @kernel

@@ -55,11 +55,17 @@ def normalised(metric: str, block: Any) -> tuple[Any, Array]:
     return block, undefined | (norms == 0)
 
 
-def undefined_rows_error(metric: str, count: int, first: Array) -> InputError:
-    return InputError(
-        f"{count:,} row(s) are {_UNDEFINED_ON[metric]}, so their {metric} distance is undefined. "
-        f"The first: {', '.join(map(str, first))}. Drop them, or use the euclidean metric."
-    )
+def normalises(metric: str) -> bool:
+    return metric in _UNDEFINED_ON
+
+
+def refuse_undefined(metric: str, undefined: Array) -> None:
+    if len(rows := np.flatnonzero(undefined)):
+        raise InputError(
+            f"{len(rows):,} row(s) are {_UNDEFINED_ON[metric]}, so their {metric} distance is "
+            f"undefined. The first: {', '.join(map(str, rows[:5]))}. Drop them, or use the "
+            "euclidean metric."
+        )
 
 
 @dataclass(frozen=True)
@@ -96,8 +102,7 @@ class Space:
 
     def prepare(self, block: Matrix) -> Any:
         rows, undefined = normalised(self.metric, block)
-        if undefined.any():
-            raise undefined_rows_error(self.metric, undefined.sum(), np.flatnonzero(undefined)[:5])
+        refuse_undefined(self.metric, undefined)
         if not len(self.centre):
             return (rows * self.scale).astype(np.float32, copy=False)
         rows = rows - self.centre

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from scaleclust.core.arrays import Array, Matrix, generator
+from scaleclust.core.errors import InputError
 from scaleclust.core.events import advance
 from scaleclust.neighbors import kernels
 from scaleclust.neighbors.cells import search_cells, sort_into_cells
@@ -102,6 +103,8 @@ class Reference:
 def vote(block: Matrix, ballot: Ballot) -> tuple[Array, Array]:
     """Label rows by their nearest reference rows. A reference row gets its own label back."""
     nodes, distances = _nearest(block, ballot)
+    if (nodes[:, 0] < 0).any():
+        raise InputError("Some values are so large that their distances overflow. Drop those rows.")
     # The fourth power lets the nearest rows decide, where the labels are finest.
     weights = np.where(nodes >= 0, (distances[:, :1] + 1e-9) / (distances + 1e-9), 0) ** 4
     labels = ballot.labels[nodes]

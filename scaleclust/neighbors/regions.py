@@ -16,6 +16,7 @@ _UNSHARDED_ROWS = 4096
 _LIST_BYTES_PER_NEIGHBOR = 40
 _REGIONS_PER_SHARD = 16
 _SAMPLE_PER_REGION = 48
+_BORDER_SHARE, _TERRITORIES_PER_SHARD = 0.3, 4
 _SAMPLE_BYTES = 150e6
 _SKETCH_COLUMNS = 48
 _SKETCH_FEATURES = 2**16
@@ -88,10 +89,22 @@ class Regions:
         centres = kmeans.balanced_centres(
             points, min(_count_regions(n_shards), len(points)), 5, rng
         )
-        sizes = np.bincount(kmeans.nearest_centres(points, centres), minlength=len(centres))
-        shards = _bisect(centres, sizes, np.flatnonzero(sizes), n_shards)
-        shard_of_region = np.repeat(np.arange(len(shards)), [len(shard) for shard in shards])
-        return cls(sketch, centres[np.concatenate(shards)], shard_of_region)
+        nearest, second, margins = _two_nearest(points, centres)
+        sizes = np.bincount(nearest, minlength=len(centres))
+        at_border = (margins < np.quantile(margins, _BORDER_SHARE)) & (sizes[second] > 0)
+        most_rows = len(points) / n_shards / _TERRITORIES_PER_SHARD
+        territory = _territories(nearest[at_border], second[at_border], sizes, most_rows)
+        weights = np.bincount(territory, sizes)
+        places = kmeans.label_sums(points, territory[nearest], len(weights))
+        places /= np.maximum(weights, 1)[:, None]
+        shard_of_territory = np.full(len(weights), -1)
+        for shard, members in enumerate(
+            _bisect(places, weights, np.flatnonzero(weights), n_shards)
+        ):
+            shard_of_territory[members] = shard
+        shard_of_region = shard_of_territory[territory]
+        order = np.argsort(shard_of_region, kind="stable")[np.count_nonzero(sizes == 0) :]
+        return cls(sketch, centres[order], shard_of_region[order])
 
     @property
     def n_shards(self) -> int:
@@ -132,18 +145,47 @@ class Regions:
         return np.maximum(gaps, 0) / np.maximum(radii, np.float32(1e-12))
 
 
-def _bisect(centres: Array, sizes: Array, regions: Array, n_shards: int) -> list[Array]:
-    """Cut the regions in two across their main axis, in proportion, until there are enough."""
-    n_shards = min(n_shards, len(regions))
+def _two_nearest(points: Array, centres: Array) -> tuple[Array, Array, Array]:
+    """Return each point's two nearest centres, and how much farther the second is, as a share."""
+    found = []
+    for tile in spans(even_bounds(len(points), 1024)):
+        scores = kmeans.centre_scores(points[tile], centres)
+        nearest, least = kmeans.lowest_scores(scores)
+        scores[nearest, np.arange(len(nearest))] = np.float32(1e30)
+        second, next_least = kmeans.lowest_scores(scores)
+        distances = np.maximum(least + kmeans.squared_norms(points[tile]), 1e-6)
+        found.append((nearest, second, (next_least - least) / distances))
+    nearest, second, margins = map(np.concatenate, zip(*found, strict=True))
+    return nearest, second, margins
+
+
+def _territories(left: Array, right: Array, sizes: Array, most_rows: float) -> Array:
+    """Join the regions with the most rows on their common border, so that clusters stay whole."""
+    n_regions = len(sizes)
+    pairs = np.minimum(left, right) * np.int64(n_regions) + np.maximum(left, right)
+    pairs, counts = np.unique(pairs, return_counts=True)
+    pairs = np.column_stack(np.divmod(pairs, n_regions))
+    territory, rows = np.arange(n_regions), sizes.copy()
+    for pair in pairs[np.argsort(-counts / sizes[pairs].min(axis=1), kind="stable")]:
+        kept, joined = territory[pair]
+        if kept != joined and rows[kept] + rows[joined] <= most_rows:
+            territory[territory == joined] = kept
+            rows[kept] += rows[joined]
+    return territory
+
+
+def _bisect(centres: Array, sizes: Array, members: Array, n_shards: int) -> list[Array]:
+    """Cut the territories in two across their main axis, in proportion, until there are enough."""
+    n_shards = min(n_shards, len(members))
     if n_shards == 1:
-        return [regions]
-    offsets = centres[regions] - np.average(centres[regions], axis=0, weights=sizes[regions])
+        return [members]
+    offsets = centres[members] - np.average(centres[members], axis=0, weights=sizes[members])
     position = offsets @ offsets[kmeans.squared_norms(offsets).argmax()]
     for _ in range(8):
         position = offsets @ (position / (np.linalg.norm(position) or 1) @ offsets)
-    ordered = regions[np.argsort(position, kind="stable")]
+    ordered = members[np.argsort(position, kind="stable")]
     n_left, below = n_shards // 2, np.cumsum(sizes[ordered])
     cut = int(abs(below - below[-1] * n_left / n_shards).argmin()) + 1
-    cut = min(max(cut, n_left), len(regions) - (n_shards - n_left))
+    cut = min(max(cut, n_left), len(members) - (n_shards - n_left))
     left = _bisect(centres, sizes, ordered[:cut], n_left)
     return left + _bisect(centres, sizes, ordered[cut:], n_shards - n_left)
