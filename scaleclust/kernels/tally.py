@@ -60,3 +60,18 @@ def keep_top(totals: Array, seen: Array, count: int, scale: float, out: TopFew, 
                 labels[row, slot], shares[row, slot] = labels[row, slot - 1], shares[row, slot - 1]
                 slot -= 1
             labels[row, slot], shares[row, slot] = label, share
+
+
+@kernel
+def largest_shares(probabilities: Array, few: int, least: float) -> TopFew:
+    """Return each row's largest values above `least`. The lower label wins a tie."""
+    n_rows, n_labels = probabilities.shape
+    top = TopFew(np.empty((n_rows, few), np.int32), np.empty((n_rows, few), np.float32))
+    totals, seen = np.zeros(n_labels), np.empty(n_labels + 1, np.int32)
+    for row in range(n_rows):
+        count = 0
+        for label in range(n_labels):
+            if probabilities[row, label] > least:
+                count = tally(totals, seen, count, label, probabilities[row, label])
+        keep_top(totals, seen, count, 1.0, top, row)
+    return top

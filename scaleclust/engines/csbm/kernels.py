@@ -5,7 +5,7 @@ import numpy as np
 from scaleclust.core.arrays import Array
 from scaleclust.graphs.kernels import Csr
 from scaleclust.kernels.jit import kernel
-from scaleclust.kernels.tally import TopFew, keep_top, tally, tally_shares
+from scaleclust.kernels.tally import TopFew, tally_shares
 
 
 def unweighted(block: Csr) -> Csr:
@@ -60,17 +60,3 @@ def tally_rows(block: Csr, top: TopFew, n_clusters: int) -> tuple[Array, Array, 
             labels[slot], sums[slot], totals[label] = label, totals[label], 0
         starts[row + 1] = starts[row] + count
     return sums[: starts[-1]], labels[: starts[-1]], starts
-
-
-@kernel
-def largest_shares(probabilities: Array, out: TopFew) -> None:
-    """Write the largest values of each row to `out`."""
-    n_clusters = probabilities.shape[1]
-    totals, seen = np.zeros(n_clusters), np.empty(n_clusters + 1, np.int32)
-    for row in range(len(probabilities)):
-        count = 0
-        for label in range(n_clusters):
-            # The largest is at least 1/K, so this skips only what would round to nothing.
-            if probabilities[row, label] * n_clusters > 1e-3:
-                count = tally(totals, seen, count, label, probabilities[row, label])
-        keep_top(totals, seen, count, 1.0, out, row)

@@ -13,7 +13,7 @@ from scipy import sparse
 from scaleclust.core.arrays import Array, Matrix
 from scaleclust.engines.csbm import kernels
 from scaleclust.graphs.kernels import Csr, multiply
-from scaleclust.kernels.tally import TopFew
+from scaleclust.kernels.tally import TopFew, largest_shares
 
 Shares: TypeAlias = Array | TopFew
 
@@ -47,8 +47,9 @@ def of_probabilities(probabilities: Array) -> Shares:
     n_nodes, n_clusters = probabilities.shape
     shares = blank(n_nodes, n_clusters)
     if isinstance(shares, TopFew):
-        top = TopFew(shares.labels, np.empty((n_nodes, _FEW), np.float32))
-        kernels.largest_shares(np.ascontiguousarray(probabilities), top)
+        # The largest is at least 1/K, so this skips only what would round to nothing.
+        top = largest_shares(np.ascontiguousarray(probabilities), _FEW, 1e-3 / n_clusters)
+        shares.labels[:] = top.labels
         shares.shares[:] = top.shares * (_WHOLE / top.shares.sum(axis=1, keepdims=True)) + _ROUNDING
         shares.labels[shares.shares == 0] = -1
     else:

@@ -1,5 +1,6 @@
 """The forest's passes: weigh the graph, grow one tree, cut it, and refine the cut."""
 
+import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 
 def fit(runtime: Runtime, rows: Rows, settings: "BayesianSpanningForest", given: Any) -> Clustering:
     graph = graph_for(runtime, rows, settings, given)
+    if settings.n_neighbors is None:
+        # Among few rows, a full list would reach into other clusters however far they are.
+        graph = graph.narrowed(min(graph.n_neighbors, math.ceil(math.sqrt(graph.n_nodes))))
 
     def locate(nodes: Array) -> Array:
         numbers = graph.first_rows()[nodes]
@@ -38,6 +42,8 @@ def fit(runtime: Runtime, rows: Rows, settings: "BayesianSpanningForest", given:
     else:
         weighted = weigh(runtime, graph)
         tree = grow_tree(runtime, weighted, settings.min_cluster_size or LEAF_NODES, locate)
+        if tree.n_leaves < (settings.n_clusters or 1) <= graph.n_nodes:
+            tree = grow_tree(runtime, weighted, 1, locate)
         clustering = _cut(runtime, graph, weighted, tree, settings)
     first_rows = graph.first_rows()
     labels, confidence = clustering.labels[first_rows], clustering.confidence[first_rows]
@@ -48,7 +54,7 @@ def fit(runtime: Runtime, rows: Rows, settings: "BayesianSpanningForest", given:
 
 
 def recut(runtime: Runtime, fitted: Clustering, settings: "BayesianSpanningForest") -> Clustering:
-    """Cut a fitted tree again. The stored graph lets this repeat every step of a fresh fit's cut."""
+    """Cut a fitted tree again. The stored graph lets this repeat a fresh fit's refinement."""
     graph = stored_graph(fitted)
     if graph.n_nodes == 1:
         clustering = _one_node(graph, settings)

@@ -19,7 +19,7 @@ _FEW = 3
 _FINE_SWEEPS, _COARSE_SWEEPS = 3, 12
 _PIECES_ACROSS, _MOST_PIECES = 8, 2**15
 # Measured on Gaussians of 2 to 24 dimensions, 3 to 4.6 standard deviations apart.
-_ERRORS_PER_CROSSING = 0.55
+_ERRORS_PER_OVERLAP, _THIN_OVERLAP = 0.55, 1.3
 _SLOPES = np.geomspace(0.05, 8, 48)
 _SAMPLED = 2**13
 
@@ -40,7 +40,8 @@ def node_confidence(
     # Edges cross within one neighbourhood of a boundary, but clusters overlap over a share of
     # their whole width, which is this many neighbourhoods.
     widths = np.maximum(np.bincount(labels) / width, 1) ** (1 / graph.dimension)
-    error_rate = _ERRORS_PER_CROSSING * (np.bincount(labels, crossing) @ widths) / len(labels)
+    overlap = (np.bincount(labels, crossing) @ widths) / len(labels)
+    error_rate = overlap * min(_ERRORS_PER_OVERLAP, _THIN_OVERLAP * np.sqrt(overlap))
     del crossing
     roots = _spread_roots(runtime, graph, tree, leaf_labels) or one_hot(labels)
     top = solve_memberships(runtime, adjacency, roots, 1.0, _FINE_SWEEPS, _FEW)

@@ -25,7 +25,7 @@ class BayesianSpanningForest(GraphEngine):
 
     engine_name: ClassVar[str] = "forest"
 
-    resolution: Annotated[float, Field(gt=0)] = 1.0
+    resolution: Annotated[float, Field(gt=0, le=1e6)] = 1.0
     """Without n_clusters, make this many times the natural number of clusters."""
     min_cluster_size: Annotated[int, Field(ge=1)] | None = None
     """The fewest rows in a cluster. By default 10, or fewer if n_clusters needs that."""
@@ -40,7 +40,7 @@ class BayesianSpanningForest(GraphEngine):
         return algorithm.fit(runtime, rows, self, inputs["graph"])
 
     def cut(self, n_clusters: int | None = None, *, resolution: float | None = None) -> Self:
-        """Return the estimator that a fit with these settings would give, with no neighbour search."""
+        """Return what a fit with these settings would give, with no neighbour search."""
         from scaleclust.engines.forest import algorithm
 
         changes: dict[str, Any] = {"n_clusters": n_clusters}

@@ -13,10 +13,11 @@ from scaleclust.core.events import advance
 from scaleclust.engines.forest.contraction import contract
 from scaleclust.engines.forest.graph_kernels import group_nodes
 from scaleclust.engines.forest.merge_kernels import Merges, merge_groups
-from scaleclust.engines.forest.tree_kernels import pieces_of, subtree_sums
+from scaleclust.engines.forest.tree_kernels import pieces_of
 from scaleclust.engines.forest.weights import WeightedGraph
 from scaleclust.graphs.adjacency import Adjacency
 from scaleclust.graphs.kernels import Csr
+from scaleclust.kernels.trees import subtree_sums
 from scaleclust.runtime import Runtime
 
 LEAF_NODES = 10
@@ -60,7 +61,7 @@ def grow_tree(
 ) -> Tree:
     """Return a tree whose leaves have at most `smallest` nodes.
 
-    `locate` gives coordinates for nodes, by which parts of the graph with no edge between them join.
+    `locate` gives coordinates for nodes, by which the graph's separate parts are joined.
     """
     fine = graph.adjacency
     with runtime.stage("leaves", fine.n_nodes):
@@ -147,7 +148,7 @@ def _join_islands(
         nodes = np.empty(len(islands), int)
         nodes[island[leaf_of_node]] = np.arange(len(leaf_of_node))
         islands, nodes = islands[np.argsort(nodes)], np.sort(nodes)
-        # Ward's rule is quadratic. Nodes are numbered by place, so pair off neighbours until it is cheap.
+        # Ward's rule is quadratic. Nodes are numbered by place, so first pair off neighbours.
         while (pairs := min(len(islands) // 2, len(islands) - _PLACED_ISLANDS)) > 0:
             joins.append(islands[: 2 * pairs].reshape(-1, 2))
             islands = np.append(first + np.arange(pairs), islands[2 * pairs :])

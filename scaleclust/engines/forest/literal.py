@@ -111,7 +111,7 @@ class SpanningForestPosterior:
     def sample_partitions(
         self, n_draws: Annotated[int, Field(ge=1)], *, random_state: Annotated[int, Field(ge=0)] = 0
     ) -> PartitionDraws:
-        """Draw exact partitions by Wilson's algorithm, whose time grows as the root weights shrink."""
+        """Draw exact partitions by Wilson's algorithm, which slows as root weights shrink."""
         size = len(self.log_weights)
         # A walk needs only the proportions within a row, so no row underflows as a whole.
         largest = np.maximum(self.log_weights.max(axis=1), self.log_root_weights)

@@ -8,6 +8,7 @@ from scaleclust.core.arrays import Array
 from scaleclust.graphs.kernels import Csr
 from scaleclust.kernels.jit import inline_kernel, kernel
 from scaleclust.kernels.tally import tally
+from scaleclust.kernels.trees import find
 
 
 class Merges(NamedTuple):
@@ -36,17 +37,9 @@ class _Groups(NamedTuple):
     seen: Array
 
 
-@inline_kernel
-def _root(parent: Array, group: int) -> int:
-    while parent[group] != group:
-        parent[group] = parent[parent[group]]
-        group = parent[group]
-    return group
-
-
 @kernel
 def _best_partner(groups: _Groups, group: int) -> tuple[int, float, float]:
-    """Tidy a group's edges; return its best partner or -1, their cut, and all its weight in the block."""
+    """Tidy a group's edges. Return its best partner or -1, their cut, and its in-block weight."""
     (indptr, columns, weights), totals, seen = groups.block, groups.totals, groups.seen
     count, row = 0, group
     while row >= 0:
@@ -54,7 +47,7 @@ def _best_partner(groups: _Groups, group: int) -> tuple[int, float, float]:
             if columns[entry] >= len(totals):
                 groups.outside[group] += weights[entry]
                 continue
-            other = _root(groups.parent, columns[entry])
+            other = find(groups.parent, columns[entry])
             if other != group:
                 count = tally(totals, seen, count, other, weights[entry])
         row = groups.next_row[row]

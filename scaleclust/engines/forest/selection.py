@@ -15,13 +15,15 @@ from scipy.special import expit, xlogy
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import ParameterError
 from scaleclust.engines.forest.hierarchy import LEAF_NODES, Tree
-from scaleclust.engines.forest.tree_kernels import heirs, pieces_of, split_order, subtree_sums
+from scaleclust.engines.forest.tree_kernels import heirs, pieces_of, split_order
+from scaleclust.kernels.trees import subtree_sums
 
 # These were fitted on half of the battery and on generated data; see docs/forest.md.
 _CHANCE_BASE, _CHANCE_PER_DIMENSION, _CHANCE_PER_NODE = -0.95, 4.8, 1.25
 _SLOPE, _BREAK_EVEN, _CROWDING = 0.65, 0.5, 1.5
-_BALANCE, _LEAST_BALANCE, _DETAIL = 1.3, 0.45, 0.06
+_BALANCE, _LEAST_BALANCE, _DETAIL = 1.3, 0.45, 0.05
 _CHANCE_MERIT, _FAR_BETTER = 0.25, 0.35
+_FEW_NODES = 16
 # No edge at all is as good as this share of one node's weight.
 _LEAST_BOUNDARY = 1e-3
 
@@ -132,6 +134,10 @@ def select(
     adds_cluster = candidates.adds_cluster(least_rows)
     order = candidates.even_order(least_rows)
     natural = candidates.mended(candidates.best_level(order, least_rows), least_rows)
+    n_nodes = len(candidates.tree.leaf_of_node)
+    if n_nodes <= _FEW_NODES and candidates.rows[-1] >= n_nodes * least_rows:
+        # A few rows with many copies each have no neighbourhoods to judge: they are the clusters.
+        natural = order
     n_natural = 1 + int(adds_cluster[natural].sum())
     wanted = n_clusters or min(max(round(n_natural * resolution), 1), 1 + int(adds_cluster.sum()))
     if wanted >= n_natural:

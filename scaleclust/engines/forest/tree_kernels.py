@@ -7,16 +7,6 @@ from scaleclust.kernels.jit import kernel
 
 
 @kernel
-def subtree_sums(children: Array, of_leaves: Array) -> Array:
-    sums = np.empty(len(of_leaves) + len(children))
-    for leaf in range(len(of_leaves)):
-        sums[leaf] = of_leaves[leaf]
-    for merge in range(len(children)):
-        sums[len(of_leaves) + merge] = sums[children[merge, 0]] + sums[children[merge, 1]]
-    return sums
-
-
-@kernel
 def pieces_of(children: Array, is_split: Array, n_leaves: int) -> tuple[Array, Array]:
     """Undo the marked merges. Return each leaf's piece, and each piece's item.
 

@@ -31,7 +31,8 @@ def weigh(runtime: Runtime, graph: NeighborGraph) -> WeightedGraph:
     """Return w_ij = u_i u_j exp(-c d_ij^2 / (s_i s_j)) on every edge of the symmetrised graph.
 
     s_i is the RMS distance to a node's neighbours. u_i is the Gaussian's normaliser, s_i^-dim,
-    tempered, since in many dimensions it would drown all else: it makes density valleys cheap to cut.
+    which makes density valleys cheap to cut. It is tempered, or in many dimensions it would drown
+    all else.
     """
     with runtime.stage("weights"):
         bandwidths, log_ratios, n_ratios = zip(

@@ -41,7 +41,7 @@ class RobustSingleLinkage(GraphEngine):
     exact: bool | None = None
     """Whether to find the exact tree, which takes quadratic time beyond 10 columns. By default,
     wherever that is cheap."""
-    recall: Annotated[float, Field(gt=0, le=1)] = 0.99
+    recall: Annotated[float, Field(gt=0, le=1)] = 0.998
     """The least share of true neighbours to find, for a tree that is not exact."""
     min_cluster_size: Annotated[int, Field(ge=2)] | None = None
     """The fewest rows of a cluster. By default a cluster must instead be denser than its

@@ -10,8 +10,9 @@ from scaleclust.core.errors import ParameterError, ScaleclustWarning
 from scaleclust.engines.linkage import flat_kernels as kernels
 from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage.flat_kernels import Condensed, Dendrogram
-from scaleclust.engines.linkage.hierarchy_kernels import branch_sums, merge_children
+from scaleclust.engines.linkage.hierarchy_kernels import merge_children
 from scaleclust.engines.linkage.tree import ClusterTree
+from scaleclust.kernels.trees import subtree_sums
 from scaleclust.neighbors.metrics import as_lengths
 
 _LEAST_DEFAULT_SIZE = 5
@@ -81,7 +82,7 @@ def _dendrogram(tree: ClusterTree, counts: Array, size: int) -> Dendrogram:
         rounded = len(counts) ** 2 >= tree.n_rows
         spacing = np.median(entries) if rounded else _POINT_MASS * entries.min()
         entries[heaps] = np.minimum(entries[heaps], spacing)
-    return Dendrogram(children, np.append(entries, merges), branch_sums(children, counts))
+    return Dendrogram(children, np.append(entries, merges), subtree_sums(children, counts))
 
 
 def _significant(tree: ClusterTree, dendrogram: Dendrogram, large: Array) -> Array:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.engines.linkage.forest_kernels import find
 from scaleclust.kernels.jit import kernel
+from scaleclust.kernels.trees import find
 
 
 class Dendrogram(NamedTuple):

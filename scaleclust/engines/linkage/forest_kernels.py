@@ -5,19 +5,11 @@ import numpy as np
 from scaleclust.core.arrays import Array
 from scaleclust.graphs.kernels import Edges
 from scaleclust.kernels.jit import inline_kernel, kernel
+from scaleclust.kernels.trees import find
 from scaleclust.neighbors.kernels import Lists
 
 _LOW_WORD = 2**32 - 1
 _TAKEN = 2**63 - 1
-
-
-@inline_kernel
-def find(parents: Array, node: int) -> int:
-    """Return the root of a node's set, halving the path to it."""
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
 
 
 @kernel

@@ -3,8 +3,8 @@
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.engines.linkage.forest_kernels import find
 from scaleclust.kernels.jit import kernel
+from scaleclust.kernels.trees import find, subtree_sums
 
 
 @kernel
@@ -24,23 +24,13 @@ def merge_children(sources: Array, targets: Array) -> Array:
 
 
 @kernel
-def branch_sums(children: Array, values: Array) -> Array:
-    """Return the sum of the nodes' values under every branch."""
-    sums = np.empty(2 * len(values) - 1, values.dtype)
-    sums[: len(values)] = values
-    for merge in range(len(children)):
-        sums[len(values) + merge] = sums[children[merge, 0]] + sums[children[merge, 1]]
-    return sums
-
-
-@kernel
 def leaf_order(children: Array, heights: Array) -> tuple[Array, Array]:
     """Return each node's place in the dendrogram, and the height between each place and the next.
 
     Two nodes merge at the greatest height between their places.
     """
     n_nodes = len(children) + 1
-    sizes = branch_sums(children, np.ones(n_nodes, np.int32))
+    sizes = subtree_sums(children, np.ones(n_nodes, np.int32))
     places, gaps = np.zeros(len(sizes), np.int32), np.empty_like(heights)
     for merge in range(n_nodes - 2, -1, -1):
         left, right, start = children[merge, 0], children[merge, 1], places[n_nodes + merge]

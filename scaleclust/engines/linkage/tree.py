@@ -12,6 +12,7 @@ from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage import hierarchy_kernels as kernels
 from scaleclust.engines.linkage.forest_kernels import least_in_groups
 from scaleclust.graphs.kernels import Edges
+from scaleclust.kernels.trees import subtree_sums
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -58,7 +59,7 @@ class ClusterTree:
         copies = forests.take(copies, copies.sources != copies.targets)
         edges = forests.merge(self.n_rows, copies, forests.renumbered(self.edges, first_rows))
         children = kernels.merge_children(edges.sources, edges.targets)
-        sizes = kernels.branch_sums(children, np.ones_like(rows))[self.n_rows :]
+        sizes = subtree_sums(children, np.ones_like(rows))[self.n_rows :]
         return np.column_stack([np.sort(children), edges.weights, sizes]).astype(np.float64)
 
     def merge_heights(self, first: Any, second: Any) -> Array:

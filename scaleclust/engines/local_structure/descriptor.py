@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array, even_bounds, spans
-from scaleclust.engines.local_structure.math_kernels import LANES
+from scaleclust.engines.local_structure.kernels import LANES
 from scaleclust.engines.local_structure.shape_kernels import (
     Geometry,
     squared_distances,

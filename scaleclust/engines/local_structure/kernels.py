@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.engines.local_structure.math_kernels import LANES, ONE, ZERO, exp, log
 from scaleclust.kernels.jit import kernel
-from scaleclust.kernels.tally import TopFew, keep_top
+from scaleclust.kernels.transcendental import ONE, ZERO, exp, log
+
+LANES = 128
+"""Neighbourhoods in a tile. They lie along the last axis, so that every loop vectorises."""
 
 TABLE_UNIT = 2**16 - 1
 """A likelihood of 1, in the table's fixed point. The null state outweighs the rounding."""
@@ -161,16 +163,3 @@ def softmax(scores: Array) -> Array:
         for column in range(width):
             shares[row, column] /= total
     return shares
-
-
-@kernel
-def top_classes(probabilities: Array, few: int) -> TopFew:
-    """Return each row's likeliest classes, best first. The lower class wins a tie."""
-    n_rows, n_classes = probabilities.shape
-    top = TopFew(np.empty((n_rows, few), np.int32), np.empty((n_rows, few), np.float32))
-    totals, every = np.empty(n_classes), np.arange(n_classes, dtype=np.int32)
-    for row in range(n_rows):
-        for label in range(n_classes):
-            totals[label] = probabilities[row, label]
-        keep_top(totals, every, n_classes, 1.0, top, row)
-    return top

@@ -10,7 +10,7 @@ from scaleclust.core.arrays import Array, block_bounds, spans, stack
 from scaleclust.core.errors import ScaleclustWarning
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
-from scaleclust.engines.local_structure.kernels import Coupling, top_classes
+from scaleclust.engines.local_structure.kernels import Coupling
 from scaleclust.engines.local_structure.layout import (
     MOST_CLASSES,
     Footprint,
@@ -30,6 +30,7 @@ from scaleclust.engines.local_structure.structure import (
 )
 from scaleclust.engines.local_structure.sweeps import Factors, run_sweeps
 from scaleclust.graphs.adjacency import with_halos
+from scaleclust.kernels.tally import largest_shares
 from scaleclust.neighbors.build import graph_for
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.metrics import Space
@@ -199,13 +200,13 @@ def _calibrated(beliefs: Array, calibration: Calibration, prior: Prior) -> Array
 
 
 def _winners(probabilities: Array) -> tuple[Array, Array]:
-    codes, shares = top_classes(probabilities, 1)
+    codes, shares = largest_shares(probabilities, 1, 0.0)
     return codes[:, 0], shares[:, 0]
 
 
 def _top_few(probabilities: Array, ids: Array, few: int) -> Array:
     """Return the ids and, bit for bit, the probabilities, so that they travel as one array."""
-    codes, shares = top_classes(probabilities, few)
+    codes, shares = largest_shares(probabilities, few, 0.0)
     # A class with no probability at all is not listed: its code of -1 stays.
     return np.hstack([np.append(ids, np.int32(-1))[codes], shares.view(np.int32)])
 

@@ -10,7 +10,7 @@ import numpy as np
 from scaleclust.core.arrays import Array, bounds_of, group_by, spans, stack
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
-from scaleclust.engines.local_structure.math_kernels import LANES
+from scaleclust.engines.local_structure.kernels import LANES
 from scaleclust.graphs.kernels import localise
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Lists

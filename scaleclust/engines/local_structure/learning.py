@@ -9,8 +9,8 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.engines.local_structure.coherence import Survey
+from scaleclust.engines.local_structure.kernels import LANES
 from scaleclust.engines.local_structure.likelihood import fit_likelihood, refined
-from scaleclust.engines.local_structure.math_kernels import LANES
 from scaleclust.engines.local_structure.pilot import Pilot
 from scaleclust.engines.local_structure.propagation import Prior, Schedule, infer
 from scaleclust.engines.local_structure.shape_kernels import Densities, tile_purities, weigh

@@ -7,8 +7,8 @@ rule turns them into P(all of class l | features), which can be compared between
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.engines.local_structure.math_kernels import LEAST_LOG
 from scaleclust.engines.local_structure.shape_kernels import Densities, fill_products
+from scaleclust.kernels.transcendental import LEAST_LOG
 
 _LEAST_VARIANCE = 1e-6
 _RIDGE = 1e-3

@@ -7,8 +7,8 @@ import numpy as np
 from scaleclust.core.arrays import Array, generator, spans, stack
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
+from scaleclust.engines.local_structure.kernels import LANES
 from scaleclust.engines.local_structure.layout import Footprint
-from scaleclust.engines.local_structure.math_kernels import LANES
 from scaleclust.engines.local_structure.structure import Structure
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Lists

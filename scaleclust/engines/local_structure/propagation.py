@@ -6,8 +6,7 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.events import advance
-from scaleclust.engines.local_structure.kernels import Coupling, softmax, updated_messages
-from scaleclust.engines.local_structure.math_kernels import LANES
+from scaleclust.engines.local_structure.kernels import LANES, Coupling, softmax, updated_messages
 
 CERTAIN = np.float32(1000)
 """The log odds of a given label, which no messages can overturn."""

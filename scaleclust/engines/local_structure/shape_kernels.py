@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.engines.local_structure.kernels import TABLE_UNIT
-from scaleclust.engines.local_structure.math_kernels import HALF, LANES, ONE, ZERO, exp, log
+from scaleclust.engines.local_structure.kernels import LANES, TABLE_UNIT
 from scaleclust.kernels.jit import kernel
+from scaleclust.kernels.transcendental import HALF, ONE, ZERO, exp, log
 
 # Degenerate shapes get these shares of their largest possible size, which is above rounding noise.
 _PAIR_FLOOR, _TRIANGLE_FLOOR, _TETRAHEDRON_FLOOR = np.array([1e-6, 1e-4, 1e-5], np.float32)

@@ -7,8 +7,7 @@ import numpy as np
 from scaleclust.core.arrays import Array
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
-from scaleclust.engines.local_structure.kernels import TABLE_UNIT, softmax
-from scaleclust.engines.local_structure.math_kernels import LANES
+from scaleclust.engines.local_structure.kernels import LANES, TABLE_UNIT, softmax
 from scaleclust.engines.local_structure.propagation import Schedule
 from scaleclust.engines.local_structure.shape_kernels import Densities, likelihood_table
 

@@ -6,61 +6,27 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.kernels.jit import inline_kernel, kernel, vector_kernel
+from scaleclust.kernels.transcendental import exp, exp64, log64
 
 PEAK, AMBIGUITY, NOISE, N_SUMS = range(4)
 """What `share_out` adds up: the log-density of each row's best component, minus the log of that
 component's probability, and the probability of noise."""
 
-_LN2 = math.log(2)
-_EXP_SERIES = tuple(_LN2**power / math.factorial(power) for power in range(12, -1, -1))
-_EXP_SERIES_32 = tuple(map(np.float32, _EXP_SERIES[-7:]))
-_LOG_SERIES = tuple(2 / power for power in range(19, 0, -2))
-_SQRT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
-
-
-# The C library's exp and log take one value at a time, and would cost more than all the rest.
-# Shares that are too small to matter become zero, since subnormal numbers are slow.
-@vector_kernel
-def _exp32(x: np.float32) -> np.float32:
-    power = max(x * np.float32(1 / _LN2), np.float32(-60))
-    whole, series = np.rint(power), np.float32(0)
-    for term in _EXP_SERIES_32:
-        series = series * (power - whole) + term
-    scale = np.int32((np.int32(whole) + 127) << 23).view(np.float32)
-    return series * scale if power > np.float32(-60) else np.float32(0)
-
-
-@vector_kernel
-def _exp64(x: float) -> float:
-    power = max(x / _LN2, -200.0)
-    whole, series = np.rint(power), 0.0
-    for term in _EXP_SERIES:
-        series = series * (power - whole) + term
-    scale = np.int64((np.int64(np.int32(whole)) + 1023) << 52).view(np.float64)
-    return series * scale if power > -200.0 else 0.0
-
-
-@vector_kernel
-def _log(x: float) -> float:
-    bits = np.float64(x).view(np.int64)
-    exponent = (bits - _SQRT_HALF_BITS) >> 52
-    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-    ratio, series = (mantissa - 1) / (mantissa + 1), 0.0
-    for term in _LOG_SERIES:
-        series = series * (ratio * ratio) + term
-    return np.int32(exponent) * _LN2 + ratio * series
+# Shares that are too small to matter become zero, since subnormal products are slow.
+_LEAST_LOG_SHARE = np.float32(-41)
 
 
 @vector_kernel
 def _exponentiate(line: Array, peaks: Array, totals: Array) -> None:
     if line.itemsize == 4:
         for row in range(len(line)):
-            share = _exp32(np.float32(line[row] - peaks[row]))
+            gap = np.float32(line[row] - peaks[row])
+            share = exp(gap) if gap > _LEAST_LOG_SHARE else np.float32(0)
             line[row] = share
             totals[row] += share
     else:
         for row in range(len(line)):
-            share = _exp64(np.float64(line[row] - peaks[row]))
+            share = exp64(np.float64(line[row] - peaks[row]))
             line[row] = share
             totals[row] += share
 
@@ -92,7 +58,7 @@ def share_out(
     for row in range(n_rows):
         scales[row] = weights[row] / totals[row]
         peak += np.float64(weights[row]) * peaks[row]
-        ambiguity += weights[row] * _log(np.float64(totals[row]))
+        ambiguity += weights[row] * log64(np.float64(totals[row]))
     sums[PEAK] += peak
     sums[AMBIGUITY] += ambiguity
     for component in range(len(scores)):

@@ -40,9 +40,11 @@ CENTRES = np.random.default_rng(0).uniform(-10, 10, (11, 10))
     [
         (make_moons(6000, noise=0.08, random_state=0), 2),
         (make_blobs([6000] + [60] * 10, centers=CENTRES, random_state=0), 11),
+        (make_blobs(45, centers=CENTRES[:3], random_state=0), 3),
+        ((np.repeat(CENTRES[:5], 600, axis=0), np.repeat(range(5), 600)), 5),
         (make_blobs(16_000, 16, centers=400, random_state=0), 400),
     ],
-    ids=["moons", "one large and ten small", "many small"],
+    ids=["moons", "one large and ten small", "few rows", "copies", "many small"],
 )
 def test_planted_clusters_are_found_with_no_k(rows, n_clusters):
     model = Forest().fit(rows[0])
@@ -99,7 +101,7 @@ def test_no_cluster_is_under_the_minimum(digits, smallest):
 def test_an_impossible_k_says_what_is_possible(digits):
     with pytest.raises(sc.ParameterError, match=r"at most \d+ clusters"):
         Forest(n_clusters=9, min_cluster_size=300).fit(digits[0])
-    assert Forest(n_clusters=200, min_cluster_size=1).fit(digits[0][:200]).n_clusters_ == 200
+    assert Forest(n_clusters=200).fit(digits[0][:200]).n_clusters_ == 200
 
 
 @pytest.mark.parametrize("n_columns", [2, 4, 12])
@@ -118,6 +120,13 @@ def test_a_bounded_reference_still_predicts(monkeypatch):
     model = Forest().fit(X[:15_000])
     assert np.mean(model.predict(X[:15_000]) == model.labels_) >= 0.99
     assert adjusted_rand_score(y[15_000:], model.predict(X[15_000:])) > 0.9
+
+
+def test_zero_rows_in_a_prediction_are_named(digits):
+    rows = np.tile(digits[0], (5, 1))
+    rows[[5000, 8500]] = 0
+    with pytest.raises(sc.InputError, match=r"2 row\(s\).* 5000, 8500"):
+        Forest(metric="cosine").fit(digits[0]).predict(rows)
 
 
 def test_a_given_graph_is_checked_against_the_input(digits):

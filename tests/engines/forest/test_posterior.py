@@ -129,7 +129,7 @@ def test_a_fitted_forest_draws_from_the_law_of_its_graph():
     graph = sc.knn_graph(POINTS[:6], 3)
     weights = dense_weights(graph)
     law = oracle.posterior(weights, 0.2 * weights.sum(axis=1))
-    model = sc.BayesianSpanningForest().fit(POINTS[:6], graph=graph)
+    model = sc.BayesianSpanningForest(n_neighbors=3).fit(POINTS[:6], graph=graph)
     assert distance_from(law, model.sample_partitions(20_000, root_weight=0.2)) < 0.03
 
 

@@ -8,9 +8,8 @@ from scipy import sparse, special, stats
 
 from scaleclust.engines.local_structure.coverage import ErrorCurve, covered
 from scaleclust.engines.local_structure.descriptor import Descriptor
-from scaleclust.engines.local_structure.kernels import TABLE_UNIT, Coupling, softmax
+from scaleclust.engines.local_structure.kernels import LANES, TABLE_UNIT, Coupling, softmax
 from scaleclust.engines.local_structure.likelihood import fit_likelihood
-from scaleclust.engines.local_structure.math_kernels import LANES
 from scaleclust.engines.local_structure.propagation import Prior, Schedule, infer
 from scaleclust.engines.local_structure.shape_kernels import tile_purities, weigh
 from scaleclust.engines.local_structure.structure import Calibration
