@@ -64,7 +64,7 @@ class _Tile(NamedTuple):
     """Each query's squared distance to the cell's centre."""
     first_row: int
     n_rows: int
-    widest: float
+    widest: np.float32
     """The largest squared distance of a row to the centre."""
     scores: Array
     """|x - y|^2 - |x|^2 for each query and row, flat."""

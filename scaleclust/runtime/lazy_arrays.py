@@ -15,7 +15,7 @@ from scaleclust.runtime.refs import Context, resolve
 _CHUNK_ROWS = 2**20
 
 
-class _DriverArray(dask.array.Array):
+class _DriverArray(dask.array.Array):  # ty: ignore[unsupported-base]
     """Values that the driver holds: computing them must not send them round a cluster."""
 
     def compute(self, **kwargs: Any) -> Any:

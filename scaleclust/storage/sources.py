@@ -122,7 +122,7 @@ def open_rows(X: Any, key: str | None = None, *, missing_as_fill: bool = False) 
             in_memory=True,
         )
     array = _numbers(X)
-    names = list(getattr(X, "columns", ()))
+    names: list[Any] = list(getattr(X, "columns", ()))
     return Source(
         data=array,
         shape=array.shape,

@@ -79,8 +79,10 @@ def test_a_tree_grown_in_blocks_has_the_graphs_cuts(overlapping, block_entries, 
 def test_merging_in_blocks_on_workers_keeps_the_clusters(overlapping, on_workers, monkeypatch):
     X, y = overlapping
     in_one_block = sc.BayesianSpanningForest().fit(X).labels_
-    monkeypatch.setattr(contraction, "BLOCK_ENTRIES", 3000)
-    in_blocks = sc.BayesianSpanningForest().fit(X).labels_
+    monkeypatch.setattr(contraction, "BLOCK_ENTRIES", 20_000)
+    model = sc.BayesianSpanningForest().fit(X)
+    in_blocks = model.labels_
+    assert model.timings_["merge tree"]["rows"] > 0, "no level was contracted"
     with on_workers():
         np.testing.assert_array_equal(sc.BayesianSpanningForest().fit(X).labels_, in_blocks)
     assert adjusted_rand_score(y, in_blocks) > adjusted_rand_score(y, in_one_block) - 0.01 > 0.85
