@@ -2,23 +2,23 @@
 
 import os
 import warnings
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from scaleclust.core import events
-from scaleclust.core.arrays import generator
+from scaleclust.core.arrays import Array, generator
 from scaleclust.core.errors import InputError, ParameterError, ScaleclustWarning
 from scaleclust.neighbors import effort, metrics, regions
 from scaleclust.neighbors.audit import Audit
-from scaleclust.neighbors.duplicates import find_copies
-from scaleclust.neighbors.exact import TREE_COLUMNS
+from scaleclust.neighbors.duplicates import Copies, find_copies
+from scaleclust.neighbors.exact import TREE_COLUMNS, is_dense_euclidean
 from scaleclust.neighbors.exchange import Plan, search_shards
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import empty_lists
 from scaleclust.neighbors.parameters import DEFAULT_NEIGHBORS, NeighborParameters
 from scaleclust.neighbors.searches import Search
+from scaleclust.neighbors.shadows import main_axes
 from scaleclust.neighbors.shards import Shards, make_shards
 from scaleclust.runtime import Blocks, Rows, Runtime, load_rows
 from scaleclust.runtime.space import TASK_BYTES
@@ -96,15 +96,22 @@ def graph_for(
     return given.narrowed(parameters.n_neighbors or given.n_neighbors)
 
 
+class _Sample(NamedTuple):
+    """Distinct rows in random order, prepared for the search."""
+
+    numbers: Array
+    rows: Any
+    space: metrics.Space
+
+
 def build_graph(runtime: Runtime, rows: Rows, parameters: NeighborParameters) -> NeighborGraph:
     """Build the graph of the distinct rows. Lists shrink to fit if there are few."""
     metric, seed = parameters.metric or "euclidean", parameters.seed
     n_neighbors = parameters.n_neighbors or DEFAULT_NEIGHBORS
     metrics.require_support(metric, is_sparse=rows.is_sparse)
     with runtime.stage("duplicates", rows.n_rows):
-        first_copy, largest_value = find_copies(runtime, rows, metric)
-        is_first = first_copy == np.arange(rows.n_rows, dtype=np.int32)
-    n_nodes = int(is_first.sum())
+        copies = find_copies(runtime, rows, metric)
+    n_nodes = int(copies.is_first.sum())
     width = min(n_neighbors, n_nodes - 1)
     dense_euclidean = metrics.is_euclidean(metric) and not rows.is_sparse
     few_columns = dense_euclidean and rows.n_columns <= TREE_COLUMNS
@@ -115,39 +122,24 @@ def build_graph(runtime: Runtime, rows: Rows, parameters: NeighborParameters) ->
 
     with runtime.stage("regions"):
         rng = generator(seed, "regions")
-        size = max(regions.sample_size(n_shards, rows.values_per_row), _AUDITED[1])
-        numbers = np.flatnonzero(is_first)[rng.choice(n_nodes, min(size, n_nodes), replace=False)]
-        sample = rows.take(runtime, np.sort(numbers))[np.argsort(np.argsort(numbers))]
-        space = metrics.Space.fit(metric, sample, largest_value)
-        sample = space.prepare(sample)
-        layout = regions.Regions.fit(sample, n_shards, rng)
-    shards = make_shards(runtime, rows, is_first, space, layout, seed)
-    node_of_row = np.empty(rows.n_rows, np.int32)
-    node_of_row[shards.row_of_node] = np.arange(n_nodes, dtype=np.int32)
-    node_of_row = node_of_row[first_copy]
-    del first_copy, is_first
+        sample = _draw_sample(runtime, rows, copies, metric, n_shards, rng)
+        layout = regions.Regions.fit(sample.rows, n_shards, rng)
+    shards = make_shards(runtime, rows, copies.is_first, sample.space, layout, seed)
+    node_of_row = copies.node_of_row(shards.row_of_node)
+    del copies
 
     # Only for dense Euclidean rows does a gap over 1 prove that a shard holds no neighbour.
-    whole = Search(
-        metric=space.search_metric,
-        n_neighbors=width,
-        visit_gap=1.001 if dense_euclidean else np.inf,
-    )
-    plan = Plan(whole, space, largest, 0.5 if few_columns else len(shards.cells) - 1, seed)
+    gap = 1.001 if dense_euclidean else np.inf
+    whole = Search(metric=sample.space.search_metric, n_neighbors=width, visit_gap=gap)
+    plan = Plan(whole, sample.space, largest, 0.5 if few_columns else len(shards.cells) - 1, seed)
     if width == 0:
         lists, recall = Blocks([empty_lists(1, 0)]), 1.0
     elif exact:
         lists, recall = search_shards(runtime, shards, plan, np.empty(0, np.int32))[0], 1.0
     else:
-        audited = node_of_row[numbers[: np.clip(n_nodes // _NODES_PER_AUDITED, *_AUDITED)]]
-        order = np.argsort(audited)
-        audit = Audit.run(runtime, shards, audited[order], sample[order], whole.metric, width)
-        if dense_euclidean:
-            searches = effort.seeded_searches(shards, audit, parameters.recall)
-        else:
-            searches = effort.descent_searches(shards, audit, parameters.recall, whole.metric)
-        lists, recall, plan = _search_until(
-            parameters.recall, runtime, shards, audit, plan, searches
+        nodes = node_of_row[sample.numbers]
+        lists, recall, plan = _search_to(
+            parameters.recall, runtime, shards, plan, nodes, sample.rows
         )
     counts = {"rows": rows.n_rows, "distinct_rows": n_nodes, "shards": len(shards.cells)}
     return NeighborGraph(
@@ -155,7 +147,7 @@ def build_graph(runtime: Runtime, rows: Rows, parameters: NeighborParameters) ->
         bounds=shards.bounds,
         node_of_row=node_of_row,
         n_neighbors=n_neighbors,
-        space=space,
+        space=sample.space,
         fingerprint=rows.fingerprint,
         parameters={"recall": parameters.recall, "random_state": seed},
         diagnostics={"recall": recall} | plan.search.diagnostics() | counts,
@@ -165,15 +157,34 @@ def build_graph(runtime: Runtime, rows: Rows, parameters: NeighborParameters) ->
     )
 
 
-def _search_until(
-    floor: float,
+def _draw_sample(
     runtime: Runtime,
-    shards: Shards,
-    audit: Audit,
-    plan: Plan,
-    searches: Iterable[tuple[Search, float]],
+    rows: Rows,
+    copies: Copies,
+    metric: str,
+    n_shards: int,
+    rng: np.random.Generator,
+) -> _Sample:
+    size = max(regions.sample_size(n_shards, rows.values_per_row), _AUDITED[1])
+    distinct = np.flatnonzero(copies.is_first)
+    numbers = distinct[rng.choice(len(distinct), min(size, len(distinct)), replace=False)]
+    sample = rows.take(runtime, np.sort(numbers))[np.argsort(np.argsort(numbers))]
+    space = metrics.Space.fit(metric, sample, copies.largest_value)
+    return _Sample(numbers, space.prepare(sample), space)
+
+
+def _search_to(
+    floor: float, runtime: Runtime, shards: Shards, plan: Plan, nodes: Array, sample: Any
 ) -> tuple[Blocks, float, Plan]:
-    """Try ever wider searches until the audited nodes' recall meets the floor."""
+    """Audit some sampled nodes, and try ever wider searches until their recall meets the floor."""
+    metric, width = plan.search.metric, plan.search.n_neighbors
+    audited = np.argsort(nodes[: np.clip(shards.bounds[-1] // _NODES_PER_AUDITED, *_AUDITED)])
+    audit = Audit.run(runtime, shards, nodes[audited], sample[audited], metric, width)
+    if is_dense_euclidean(metric, sample):
+        axes = main_axes(sample, generator(plan.seed, "axes"))
+        searches = effort.seeded_searches(shards, audit, floor, axes)
+    else:
+        searches = effort.descent_searches(shards, audit, floor, metric)
     events.emit(events.Event(runtime.engine, "descend", note=_COMPILE_NOTE))
     for search, visits_per_row in searches:
         plan = plan._replace(search=search, visits_per_row=visits_per_row)

@@ -8,6 +8,7 @@ from scaleclust.core.arrays import Array, bounds_of, even_bounds, group_by, span
 from scaleclust.core.events import advance
 from scaleclust.kernels import kmeans
 from scaleclust.neighbors.kernels import Cells, Lists, search_cell
+from scaleclust.neighbors.shadows import Shadows
 
 ROWS_PER_CELL = 256
 _SAMPLE_PER_CELL = 28
@@ -42,13 +43,19 @@ def sort_into_cells(points: Array, rng: np.random.Generator) -> tuple[Array, Arr
 
 
 def search_cells(
-    cells: Cells, queries: Array, own: Array, lists: Lists, extent: float | Array
+    cells: Cells,
+    queries: Array,
+    own: Array,
+    lists: Lists,
+    extent: float | Array,
+    axes: Array | None = None,
 ) -> Reach:
     """Improve lists of squared distances from each query's nearest cell, then from others.
 
     `extent` is a spread for `Reach.limit`, or else each query's limit. `own` is each query's
-    position among the cells' rows, or -1.
+    position among the cells' rows, or -1. With `axes`, the further cells are searched by `Shadows`.
     """
+    search_further = search_cell if axes is None else Shadows.cast(cells, axes).search
     reach = Reach(np.empty(len(queries), np.float32), np.empty(len(queries), np.float32))
     for span in spans(even_bounds(len(queries), _QUERY_BATCH)):
         batch, found = queries[span], Lists(lists.nodes[span], lists.distances[span])
@@ -64,6 +71,6 @@ def search_cells(
         wanted = scores <= limit - np.float32(1 - _ROUNDING) * norms
         wanted.flat[first_probes] = False
         probes = np.flatnonzero(wanted)
-        search_cell(batch, own[span], found, cells, probes)
+        search_further(batch, own[span], found, cells, probes)
         advance(edges=found.nodes.size)
     return reach

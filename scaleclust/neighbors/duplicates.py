@@ -15,6 +15,16 @@ class Copies(NamedTuple):
     """For each row, the first row equal to it."""
     largest_value: float
 
+    @property
+    def is_first(self) -> Array:
+        return self.first == np.arange(len(self.first), dtype=np.int32)
+
+    def node_of_row(self, row_of_node: Array) -> Array:
+        """Return every row's node, given the first row of each node."""
+        nodes = np.empty(len(self.first), np.int32)
+        nodes[row_of_node] = np.arange(len(row_of_node), dtype=np.int32)
+        return nodes[self.first]
+
 
 def find_copies(runtime: Runtime, rows: Rows, metric: str) -> Copies:
     """Hash every row, and refuse those on which the metric is undefined."""

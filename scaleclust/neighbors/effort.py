@@ -19,13 +19,14 @@ FREE_COMPARISONS = 1e11
 _AIM = 0.7
 _VISIT_SHARE = 0.2
 _ATTEMPTS = 3
+_SHADOWED_FLOOR = 0.99
 
 
 Searches = Iterator[tuple[Search, float]]
 """Searches to try in turn, each with the visits that a row will make on average."""
 
 
-def seeded_searches(shards: Shards, audit: Audit, floor: float) -> Searches:
+def seeded_searches(shards: Shards, audit: Audit, floor: float, axes: Array | None) -> Searches:
     """Yield cell searches that aim ever higher, until one reaches the limits of effort."""
     width, n_nodes = audit.truth.nodes.shape[1], int(shards.bounds[-1])
     affordable = max(MOST_COMPARISONS_PER_ROW, FREE_COMPARISONS / n_nodes)
@@ -50,6 +51,8 @@ def seeded_searches(shards: Shards, audit: Audit, floor: float) -> Searches:
             most_visits=most_visits,
             descent=descent,
             spread=spread,
+            # The audit does not foresee what shadows miss, so a second attempt does without.
+            axes=None if attempt or floor > _SHADOWED_FLOOR else axes,
         )
         yield search, _visits_per_row(gaps, gap)
         if at_limit:

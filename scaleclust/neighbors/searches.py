@@ -104,15 +104,18 @@ class SeededSearch(DescentSearch):
 
     spread: float
     """How widely rows probe; see `Reach`."""
+    axes: Array | None
 
     def at_home(self, cells: Cells) -> tuple[Lists, Array | None, Array]:
         lists = kernels.empty_lists(len(cells.rows), self.descent.width)
-        reach = search_cells(cells, cells.rows, _positions(cells.rows), lists, self.spread)
+        reach = search_cells(
+            cells, cells.rows, _positions(cells.rows), lists, self.spread, self.axes
+        )
         return lists, np.sqrt(lists.distances[:, self.n_neighbors - 1]), reach.limit(self.spread)
 
     def meet(self, cells: Cells, home: Lists, visitors: Visitors, seed: int) -> Meeting:
         found = kernels.empty_lists(len(visitors.nodes), self.descent.width, visitors.radii**2)
-        search_cells(cells, visitors.rows, _strangers(visitors), found, visitors.limits)
+        search_cells(cells, visitors.rows, _strangers(visitors), found, visitors.limits, self.axes)
         (useful,) = np.nonzero(found.nodes[:, 0] >= 0)
         seeds = Lists(
             *(stack([own, theirs[useful]]) for own, theirs in zip(home, found, strict=True))

@@ -12,6 +12,7 @@ from scipy import sparse
 import scaleclust as sc
 from scaleclust.neighbors import build, effort
 from scaleclust.neighbors.parameters import MetricName
+from scaleclust.neighbors.shadows import main_axes
 from tests.oracles.neighbors import all_distances, recall
 
 
@@ -104,6 +105,14 @@ def test_awkward_rows_keep_their_recall(large, change):
     graph = sc.knn_graph(X)
     assert recall(graph, X) >= 0.975
     assert np.asarray(graph.indices).min() >= 0
+
+
+def test_wide_rows_are_shortlisted_by_their_main_axes():
+    X = manifold(17_000, 300) + np.random.default_rng(0).normal(0, 0.3, (17_000, 300)).astype("f4")
+    assert main_axes(X, np.random.default_rng(0)).shape == (300, 60)
+    graph = sc.knn_graph(X)
+    assert_well_formed(graph, X)
+    assert recall(graph, X, n_sampled=300) >= 0.98
 
 
 def test_cosine_takes_the_fast_path(large):

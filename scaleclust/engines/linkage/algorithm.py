@@ -133,13 +133,13 @@ def tree_of_graph(
 
 def _by_boruvka(runtime: Runtime, rows: Rows, recipe: Recipe, metric: str) -> Grown:
     with runtime.stage("duplicates", rows.n_rows):
-        first_copy, largest_value = find_copies(runtime, rows, metric)
-        is_first = first_copy == np.arange(rows.n_rows, dtype=np.int32)
+        copies = find_copies(runtime, rows, metric)
+        is_first = copies.is_first
         first_rows = np.flatnonzero(is_first).astype(np.int32)
         sample = rows.take(runtime, first_rows[:: max(len(first_rows) // _SPACE_SAMPLE, 1)])
-        space = metrics.Space.fit(metric, sample, largest_value)
+        space = metrics.Space.fit(metric, sample, copies.largest_value)
         points = stack(runtime.map(_distinct_points, rows.blocks, rows.split(is_first), space))
-        counts = np.bincount(first_copy)[first_rows].astype(np.int32)
+        counts = np.bincount(copies.first)[first_rows].astype(np.int32)
     alpha = float(metrics.as_lengths(metric, np.array(recipe.alpha)))
     order, radii, edges, dimension = boruvka_tree(
         runtime, points, counts, recipe.min_samples, alpha
@@ -147,12 +147,11 @@ def _by_boruvka(runtime: Runtime, rows: Rows, recipe: Recipe, metric: str) -> Gr
     del points, counts
     with runtime.stage("reduce"):
         edges = forests.take(edges, forests.rising_order(edges.weights))
-        first_rows, node_at = first_rows[order], np.empty(rows.n_rows, np.int32)
-        node_at[first_rows] = np.arange(len(order), dtype=np.int32)
+        first_rows = first_rows[order]
         tree = ClusterTree(
             edges=Edges(edges.sources, edges.targets, space.in_metric_units(edges.weights)),
             radii=space.in_metric_units(radii),
-            node_of_row=node_at[first_copy],
+            node_of_row=copies.node_of_row(first_rows),
             min_samples=recipe.min_samples,
             n_columns=rows.n_columns,
             dimension=dimension,
