@@ -5,12 +5,14 @@ import json
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import psutil
 from sklearn.metrics import adjusted_rand_score
 
@@ -28,8 +30,6 @@ def agreement(truth: Any, labels: Any) -> float:
 
 
 def cluster_quality(dataset: Dataset, labels: Any) -> dict[str, float]:
-    import numpy as np
-
     labels = np.asarray(labels)
     return {"ARI": agreement(dataset.y, labels), "K": len(np.unique(labels[labels >= 0]))}
 
@@ -65,18 +65,21 @@ def compare(suite: str, index: int, comparison: Comparison) -> None:
 def _in_child(suite: str, index: int, name: str) -> tuple[float, dict[str, float], list[int]]:
     """Return the median time, the quality, and the peak memory alone and with its children."""
     command = [sys.executable, "-m", "bench.harness", suite, str(index), name]
-    child, peaks = psutil.Popen(command, stdout=subprocess.PIPE, text=True), [0, 0]
-    for line in _lines_while_watching(child, peaks):
-        if line.startswith("result "):
-            seconds, quality = json.loads(line.removeprefix("result "))
-            return seconds, quality, peaks
+    peaks, timed = [0, 0], threading.Event()
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as child:
+        threading.Thread(target=_watch, args=(child, peaks, timed), daemon=True).start()
+        for line in child.stdout:
+            if line == "timed\n":
+                timed.set()
+            elif line.startswith("result "):
+                seconds, quality = json.loads(line.removeprefix("result "))
+                return seconds, quality, peaks
     raise RuntimeError(f"{name} ended with status {child.returncode} and no result")
 
 
-def _lines_while_watching(child: psutil.Popen, peaks: list[int]) -> list[str]:
-    while True:
-        with suppress(subprocess.TimeoutExpired):
-            return child.communicate(timeout=0.1)[0].splitlines()
+def _watch(child: psutil.Popen, peaks: list[int], timed: threading.Event) -> None:
+    """Sample memory until the timed calls end, so that scoring them does not count."""
+    while not timed.wait(0.1):
         with suppress(psutil.Error):
             sizes = [process.memory_info().rss for process in (child, *child.children(True))]
             peaks[:] = max(peaks[0], sizes[0]), max(peaks[1], sum(sizes))
@@ -95,6 +98,7 @@ def _measure(suite: str, index: str, name: str) -> None:
         output, start = None, time.perf_counter()
         output = call()
         times.append(time.perf_counter() - start)
+    print("timed", flush=True)
     print("result", json.dumps([statistics.median(times), comparison.quality(dataset, output)]))
 
 

@@ -72,8 +72,8 @@ def _in_one_process(
 
 synthetic = partial(data.subspaces, 500_000, 96)
 COMPARISONS = [
-    _in_one_process("Fashion PCA-50", data.fashion_pca, 0.99, 16, 1.5),
-    _in_one_process("Fashion, 784 columns", data.fashion, 0.978, 16, 1),
+    _in_one_process("Fashion PCA-50", data.fashion_pca, 0.992, 16, 1.5),
+    _in_one_process("Fashion, 784 columns", data.fashion, 0.985, 16, 1),
     _in_one_process("500,000 x 96", synthetic, 0.98, 19, 1.5),
     Comparison(
         "kNN graph on two workers: 500,000 x 96 from Zarr",

@@ -59,6 +59,9 @@ def _search_home(
 ) -> tuple[Lists, list[Visitors | None]]:
     lists, radii, limits = search.at_home(cells)
     n_rows = len(lists.nodes)
+    advance(rows=n_rows)
+    if search.visit_gap == 0:
+        return lists, [None] * regions.n_shards
     travellers, hosts = [], []
     for tile in regions.tiles(n_rows):
         gaps = regions.gaps(cells.rows[tile], None if radii is None else radii[tile])
@@ -75,7 +78,6 @@ def _search_home(
     everyone = Visitors(np.arange(n_rows, dtype=np.int32) + first_node, cells.rows, radii, limits)
     leaving = stack(travellers)
     parties = group_by(stack(hosts), regions.n_shards)
-    advance(rows=n_rows)
     return lists, [everyone.take(leaving[party]) if len(party) else None for party in parties]
 
 

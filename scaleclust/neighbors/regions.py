@@ -119,7 +119,7 @@ class Regions:
         return self.shard_of_region[kmeans.nearest_centres(self.sketch(rows), self.centres)]
 
     def tiles(self, n_rows: int) -> list[slice]:
-        return spans(even_bounds(n_rows, max(2**18 // len(self.centres), 256)))
+        return spans(even_bounds(n_rows, max(2**20 // len(self.centres), 256)))
 
     def gaps(self, rows: Matrix, radii: Array | None) -> Array:
         """Return how far each row is from each shard, in units of its radius: (shards, rows).

@@ -59,7 +59,7 @@ class ClusterScheduler:
         try:
             for batch in batches:
                 in_flight.append(self._submit(batch, stage))
-                if len(in_flight) >= 4 * self.n_threads:
+                if len(in_flight) >= 3 * self.n_threads:
                     yield self._finish(in_flight.popleft())
             while in_flight:
                 yield self._finish(in_flight.popleft())

@@ -26,7 +26,7 @@ from scaleclust.storage.location import Location
 if TYPE_CHECKING:
     from scaleclust.runtime.cluster import ClusterScheduler
 
-_BLOCKS_PER_BATCH = 8
+_BLOCKS_PER_BATCH = 3
 _SMALL_BYTES, _DRIVER_BYTES = 16e6, 200e6
 
 

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import uuid
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,12 +10,14 @@ from functools import lru_cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import numpy as np
 import obstore
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, S3Store
 from zarr import storage
 from zarr.abc.store import Store
 
+from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError, ScaleclustError
 
 
@@ -81,10 +84,23 @@ class Location:
         except FileNotFoundError:
             return None
 
-    def write(self, content: bytes | memoryview) -> None:
-        obstore.put(
-            self.objects, self.path, content, use_multipart=False if self.is_local else None
-        )
+    def read_range(self, start: int, stop: int) -> Array:
+        """Return some of the object's bytes, as a writable array."""
+        if self.is_local:
+            return np.fromfile(self.path, np.uint8, stop - start, offset=start)
+        fetched = obstore.get_range(self.objects, self.path, start=start, end=stop)
+        return np.frombuffer(memoryview(fetched), np.uint8).copy()
+
+    def write(self, *parts: bytes | memoryview) -> None:
+        """Store the parts as one object. It appears whole, also if a retried task races us."""
+        if not self.is_local:
+            obstore.put(self.objects, self.path, b"".join(parts))
+            return
+        partial = Path(f"{self.path}.{uuid.uuid4().hex}")
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.writelines(parts)
+        partial.replace(self.path)
 
     def names(self) -> Iterator[str]:
         """Yield the key of every object under this location, relative to it."""

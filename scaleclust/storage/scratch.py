@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import obstore
 import xxhash
 from scipy import sparse
 
@@ -19,34 +18,34 @@ from scaleclust.core.errors import CorruptDataError, ResourceError
 from scaleclust.storage.location import Location, explained
 
 _ALIGNMENT = 64
-_PREFIX = np.dtype([("checksum", "<u8"), ("header_size", "<u8")])
+# A record is a checksum, the size of its JSON header, the header, and the arrays.
+_PREFIX_BYTES = 16
 
 
 def write_values(location: Location, values: Sequence[Any]) -> Array:
     """Store the values in one object and return their byte bounds. None takes no space."""
     records = [[] if value is None else _encode(value) for value in values]
     with explained(f"write scratch data to {location}", ResourceError):
-        location.write(b"".join(part for record in records for part in record))
+        location.write(*(part for record in records for part in record))
     return bounds_of(sum(map(len, record)) for record in records)
 
 
 def read_value(location: Location, start: int, stop: int) -> Any:
     with explained(f"read scratch data from {location}", ResourceError):
-        fetched = obstore.get_range(location.objects, location.path, start=start, end=stop)
-    record = np.frombuffer(memoryview(fetched), np.uint8).copy()
-    checksum, header_size = record[: _PREFIX.itemsize].view(_PREFIX)[0].item()
+        record = location.read_range(start, stop)
+    checksum, header_size = (
+        int.from_bytes(record[at : at + 8].tobytes(), "little") for at in (0, 8)
+    )
     if xxhash.xxh3_64_intdigest(record[8:].data) != checksum:
         raise CorruptDataError(f"The scratch data at {location} are damaged. Run the job again.")
-    header_end = _PREFIX.itemsize + header_size
-    return _rebuild(
-        json.loads(record[_PREFIX.itemsize : header_end].tobytes()), record[header_end:]
-    )
+    header_end = _PREFIX_BYTES + header_size
+    return _rebuild(json.loads(record[_PREFIX_BYTES:header_end].tobytes()), record[header_end:])
 
 
 def _encode(value: Any) -> list[bytes | memoryview]:
     buffers: list[bytes | memoryview] = []
     header = json.dumps(_describe(value, buffers)).encode()
-    header += b" " * (-(len(header) + _PREFIX.itemsize) % _ALIGNMENT)
+    header += b" " * (-(len(header) + _PREFIX_BYTES) % _ALIGNMENT)
     parts = [len(header).to_bytes(8, "little"), header, *buffers]
     checksum = xxhash.xxh3_64()
     for part in parts:

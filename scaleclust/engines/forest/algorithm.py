@@ -45,6 +45,7 @@ def fit(runtime: Runtime, rows: Rows, settings: "BayesianSpanningForest", given:
         if tree.n_leaves < (settings.n_clusters or 1) <= graph.n_nodes:
             tree = grow_tree(runtime, weighted, 1, locate)
         clustering = _cut(runtime, graph, weighted, tree, settings)
+        del weighted
     first_rows = graph.first_rows()
     labels, confidence = clustering.labels[first_rows], clustering.confidence[first_rows]
     reference = Reference.choose(runtime, rows, graph, labels, confidence)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit
 
-from scaleclust.core.arrays import Array, stack
+from scaleclust.core.arrays import Array, spans, stack
 from scaleclust.core.events import advance
 from scaleclust.engines.forest.contraction import contract
 from scaleclust.engines.forest.graph_kernels import crossing_shares
@@ -15,7 +15,8 @@ from scaleclust.graphs.kernels import Csr
 from scaleclust.kernels.tally import TopFew
 from scaleclust.runtime import Runtime
 
-_FEW = 3
+_FEW = 2
+_TINY = 1e-30
 _FINE_SWEEPS, _COARSE_SWEEPS = 3, 12
 _PIECES_ACROSS, _MOST_PIECES = 8, 2**15
 # Measured on Gaussians of 2 to 24 dimensions, 3 to 4.6 standard deviations apart.
@@ -46,12 +47,16 @@ def node_confidence(
     roots = _spread_roots(runtime, graph, tree, leaf_labels) or one_hot(labels)
     top = solve_memberships(runtime, adjacency, roots, 1.0, _FINE_SWEEPS, _FEW)
     del roots
-    own, other = np.full((2, len(labels)), 1e-30, np.float32)
-    for slot_labels, shares in zip(top.labels.T, top.shares.T, strict=True):
-        own += np.where(slot_labels == labels, shares, 0)
-        other += np.where(slot_labels == labels, 0, shares)
-    log_odds = np.where(other > 1e-29, np.log(own) - np.log(other), np.inf)
+    parts = spans(adjacency.bounds)
+    log_odds = stack(_log_odds(top.labels[p], top.shares[p], labels[p]) for p in parts)
+    del top
     return expit(_slope(log_odds, error_rate) * log_odds)
+
+
+def _log_odds(top_labels: Array, shares: Array, labels: Array) -> Array:
+    is_own = top_labels == labels[:, None]
+    own, other = (np.einsum("ij,ij->i", shares, mask) for mask in (is_own, ~is_own))
+    return np.where(other > 0, np.log(own + _TINY) - np.log(other + _TINY), np.inf)
 
 
 def _spread_roots(
@@ -69,7 +74,7 @@ def _spread_roots(
     piece = piece.astype(np.int32)[tree.leaf_of_node]
     coarse = contract(runtime, graph.adjacency, piece)
     roots = one_hot((names % n_clusters).astype(np.int32))
-    top = solve_memberships(runtime, coarse, roots, 1.0, _COARSE_SWEEPS, _FEW - 1)
+    top = solve_memberships(runtime, coarse, roots, 1.0, _COARSE_SWEEPS, _FEW)
     return TopFew(np.take(top.labels, piece, axis=0), np.take(top.shares, piece, axis=0))
 
 

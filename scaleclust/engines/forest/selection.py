@@ -21,8 +21,9 @@ from scaleclust.kernels.trees import subtree_sums
 # These were fitted on half of the battery and on generated data; see docs/forest.md.
 _CHANCE_BASE, _CHANCE_PER_DIMENSION, _CHANCE_PER_NODE = -0.95, 4.8, 1.25
 _SLOPE, _BREAK_EVEN, _CROWDING = 0.65, 0.5, 1.5
-_BALANCE, _LEAST_BALANCE, _DETAIL = 1.3, 0.45, 0.05
+_BALANCE, _LEAST_BALANCE, _DETAIL = 1.3, 0.45, 0.045
 _CHANCE_MERIT, _FAR_BETTER = 0.25, 0.35
+_NEARLY, _LARGE_GRAPH = 0.03, 30_000
 _FEW_NODES = 16
 # No edge at all is as good as this share of one node's weight.
 _LEAST_BOUNDARY = 1e-3
@@ -101,10 +102,17 @@ class Candidates:
         """Return the start of an order that has the most merit: none, if chance explains it."""
         merits = self.shares * (1 - self.shares) ** _CROWDING * (self.quality - _BREAK_EVEN)
         merit = np.cumsum(self.gains(merits, least_rows)[order])
-        if not len(order) or merit.max() < _CHANCE_MERIT / np.sqrt(len(self.tree.leaf_of_node)):
+        n_nodes = len(self.tree.leaf_of_node)
+        if not len(order) or merit.max() < _CHANCE_MERIT / np.sqrt(n_nodes):
             return order[:0]
         detail = _DETAIL * self.blur * self.entropy()
-        return order[: np.argmax(merit + np.cumsum(self.gains(detail, least_rows)[order])) + 1]
+        merit += np.cumsum(self.gains(detail, least_rows)[order])
+        # A large graph is approximate, and so varies with the order of the rows. Of levels that
+        # are all but equal, the middle one varies least.
+        slack = _NEARLY * self.blur * min(n_nodes / _LARGE_GRAPH, 1)
+        (nearly_best,) = np.nonzero(merit >= merit.max() - slack)
+        log_counts = np.log(nearly_best + 2)
+        return order[: nearly_best[abs(log_counts - log_counts.mean()).argmin()] + 1]
 
     def mended(self, splits: Array, least_rows: int) -> Array:
         """Return the splits, changed wherever a coarser or finer cut is far better.
