@@ -20,9 +20,10 @@ from scaleclust.kernels.trees import subtree_sums
 
 # These were fitted on half of the battery and on generated data; see docs/forest.md.
 _CHANCE_BASE, _CHANCE_PER_DIMENSION, _CHANCE_PER_NODE = -0.95, 4.8, 1.25
+_LEAST_CHANCE = -0.3
 _SLOPE, _BREAK_EVEN, _CROWDING = 0.65, 0.5, 1.5
 _BALANCE, _LEAST_BALANCE, _DETAIL = 1.3, 0.45, 0.045
-_CHANCE_MERIT, _FAR_BETTER = 0.25, 0.35
+_CHANCE_MERIT, _CLOUD_MERIT, _FAR_BETTER = 0.25, 0.04, 0.35
 _NEARLY, _LARGE_GRAPH = 0.03, 30_000
 _FEW_NODES = 16
 # No edge at all is as good as this share of one node's weight.
@@ -64,8 +65,9 @@ class Candidates:
         joining[tree.children] = cohesion[tree.n_leaves :, None]
         log_range = np.log(cohesion / np.sqrt((escape + floor) * (joining + floor)) + 1e-30)
         # Chance makes wider ranges where cuts have few edges: in few dimensions and in small items.
-        log_range -= _CHANCE_BASE + _CHANCE_PER_DIMENSION / dimension**1.4
-        log_range -= _CHANCE_PER_NODE * np.log(nodes[-1]) / np.sqrt(nodes)
+        by_chance = _CHANCE_BASE + _CHANCE_PER_DIMENSION / dimension**1.4
+        by_chance += _CHANCE_PER_NODE * np.log(nodes[-1]) / np.sqrt(nodes)
+        log_range -= np.maximum(by_chance, _LEAST_CHANCE)
         return cls(tree, dimension, tree.sums(counts), escape, cohesion, expit(_SLOPE * log_range))
 
     @cached_property
@@ -103,7 +105,9 @@ class Candidates:
         merits = self.shares * (1 - self.shares) ** _CROWDING * (self.quality - _BREAK_EVEN)
         merit = np.cumsum(self.gains(merits, least_rows)[order])
         n_nodes = len(self.tree.leaf_of_node)
-        if not len(order) or merit.max() < _CHANCE_MERIT / np.sqrt(n_nodes):
+        # Noise gives merit to few rows. In many dimensions, so does halving one long cloud.
+        by_chance = max(_CHANCE_MERIT / np.sqrt(n_nodes), _CLOUD_MERIT * self.blur)
+        if not len(order) or merit.max() < by_chance:
             return order[:0]
         detail = _DETAIL * self.blur * self.entropy()
         merit += np.cumsum(self.gains(detail, least_rows)[order])

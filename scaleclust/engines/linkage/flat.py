@@ -18,6 +18,8 @@ from scaleclust.neighbors.metrics import as_lengths
 _LEAST_DEFAULT_SIZE = 5
 _PERCOLATION = 0.8
 """In standard errors: how much denser than their first merge the lumps of an even density are."""
+_LARGE_LUMP = 2000
+"""Larger lumps come to exceed that by half."""
 _POINT_MASS = 1e-3
 
 
@@ -98,7 +100,8 @@ def _significant(tree: ClusterTree, dendrogram: Dendrogram, large: Array) -> Arr
     tries = np.float32(tree.n_rows) / (masses if tree.n_columns > 1 else k)
     # The tail bound of a log-gamma variable, in standard errors.
     rarity = np.log(np.maximum(tries, 1)) / places
-    chance = _PERCOLATION + np.sqrt(2 * rarity) + rarity / k**0.5
+    percolation = _PERCOLATION * (1 + 0.5 * masses / (masses + _LARGE_LUMP))
+    chance = percolation + np.sqrt(2 * rarity) + rarity / k**0.5
     distinct = large.copy()
     excess = kernels.excess_masses(dendrogram)[large]
     distinct[large] = excess > masses * chance / (tree.dimension * np.sqrt(k))

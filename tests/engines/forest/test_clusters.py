@@ -32,6 +32,12 @@ def test_structureless_rows_are_one_cluster(kind, n_columns):
     assert (model.confidence_ == 1).all()
 
 
+@pytest.mark.parametrize("widths", [np.ones(20), np.geomspace(1, 0.2, 10)], ids=["round", "long"])
+def test_one_large_gaussian_is_one_cluster(widths):
+    X = np.random.default_rng(4).standard_normal((40_000, len(widths))) * widths
+    assert Forest().fit(X).n_clusters_ == 1
+
+
 CENTRES = np.random.default_rng(0).uniform(-10, 10, (11, 10))
 
 

@@ -69,6 +69,10 @@ def test_one_blob_is_one_cluster(n_rows, n_columns):
     assert set(fit(X).labels_) == {0}
 
 
+def test_a_large_even_square_is_one_cluster():
+    assert fit(np.random.default_rng(0).random((200_000, 2))).n_clusters_ == 1
+
+
 def test_real_digits():
     X, y = load_digits(return_X_y=True)
     assert adjusted_rand_score(y, fit(X, assign_noise=True).labels_) > 0.75
