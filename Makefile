@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+VERSION = $(shell $(BIN)/python -c 'import sysconfig; print(sysconfig.get_python_version())')
 
 .PHONY: demo test lint bench
 
@@ -13,7 +14,7 @@ test: $(VENV)/.has-test
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/ty check --python $(VENV)
+	$(BIN)/ty check --python $(VENV) --python-version $(VERSION)
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.has-base

@@ -102,7 +102,7 @@ def _search_shard(
     found.nodes[found.nodes >= 0] += first_node
     reach = Reach(*np.zeros((2, at_home.sum()), np.float32))
     if is_dense_euclidean(metric, rows):
-        lists = kernels.empty_lists(at_home.sum(), width + 1)
+        lists = kernels.empty_lists(int(at_home.sum()), width + 1)
         reach = search_cells(cells, rows[at_home], own[at_home], lists, 0.0)
     events.advance(rows=n_rows)
     return found, at_home, reach

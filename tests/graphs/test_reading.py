@@ -68,7 +68,7 @@ FORMS = {
     "ends": lambda e, m, array, group: group(sources=e[:, 0], targets=e[:, 1], weights=e[:, 2]),
     "edges": lambda e, m, array, group: group(edges=e[:, :2].astype("u8"), weights=e[:, 2]),
     "symmetric": lambda e, m, array, group: sparse.csc_matrix(m),
-    "triangle": lambda e, m, array, group: sparse.triu(m),
+    "triangle": lambda e, m, array, group: sparse.triu(sparse.coo_array(m)),
     "dense": lambda e, m, array, group: m,
     "dense in Zarr": lambda e, m, array, group: array(np.tril(m)),
     "CSR arrays": lambda e, m, array, group: group(**csr_arrays(np.triu(m))),

@@ -11,7 +11,7 @@ def merged_ids(statistics: Statistics, n_clusters: int) -> Array:
     """Return each part's cluster, after greedy merges that leave `n_clusters`."""
     parts = _Parts(statistics)
     ids = np.arange(len(statistics.sizes))
-    gains = np.array([parts.gains(part) for part in ids])
+    gains = np.array([parts.gains(part) for part in range(len(ids))])
     for _ in range(len(ids) - n_clusters):
         kept, gone = divmod(int(gains.argmax()), len(ids))
         parts.merge(kept, gone)

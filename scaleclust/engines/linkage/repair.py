@@ -173,5 +173,5 @@ def _meetings(wanted: Array, group_of_point: Array) -> Iterator[tuple[slice, Arr
     runs = np.unique(wanted, return_index=True, return_counts=True)
     for group, first, count in zip(*runs, strict=True):
         if size := len(members[group]):
-            for span in forests.tiles(count, max(_MATRIX_VALUES // size, 16)):
+            for span in forests.tiles(int(count), max(_MATRIX_VALUES // size, 16)):
                 yield slice(first + span.start, first + span.stop), members[group]

@@ -151,7 +151,7 @@ def carries_over(by_position: Trial, by_structure: Trial) -> bool:
     Position is of no use in a point set that is laid out afresh, so it must win by a wide margin,
     unless structure is hardly better than a guess.
     """
-    guess = 1 - np.bincount(by_structure.truth).max() / len(by_structure.truth)
+    guess = 1 - int(np.bincount(by_structure.truth).max()) / len(by_structure.truth)
     if not by_position.beats(by_structure):
         return by_structure.error < by_position.error or by_structure.error < guess / 2
     return by_structure.error < min(guess / 2, 2 * by_position.error + 0.05)

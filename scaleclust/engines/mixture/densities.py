@@ -146,7 +146,9 @@ class Whitened(Densities):
     def _add_moments(self, rows: Array, shares: Array, totals: Array) -> None:
         buffer = np.empty((len(rows), rows.shape[1] + 1), self.dtype)
         negligible = _NEGLIGIBLE_SHARE[self.dtype] * shares.max(axis=1).astype(np.float64)
-        for mean, own, least, total in zip(self.means, shares, negligible, totals, strict=True):
+        for mean, own, least, total in zip(
+            self.means, shares, negligible.tolist(), totals, strict=True
+        ):
             members = buffer[: kernels.gather_members(rows, mean, own, least, buffer)]
             if self.is_diagonal:
                 total += np.einsum("ij,ij->j", members, members), members[:, -1] @ members

@@ -131,7 +131,8 @@ def _extremes(block: Matrix, weights: Array | None) -> tuple[Array | float, Arra
     block = block if weights is None else block[weights > 0]
     if not block.shape[0]:
         return np.inf, -np.inf
-    low, high = block.min(axis=0), block.max(axis=0)
+    low: Any = block.min(axis=0)
+    high: Any = block.max(axis=0)
     return (low.toarray().ravel(), high.toarray().ravel()) if sparse.issparse(low) else (low, high)
 
 

@@ -118,7 +118,7 @@ def assert_finite(model, n_clusters):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_isolated_nodes_zero_blocks_and_zero_variance(method):
-    cliques = sparse.block_diag([np.ones((10, 10))] * 2 + [np.zeros((6, 6))])
+    cliques = sparse.block_diag([sparse.coo_array(np.ones((10, 10)))] * 2 + [np.zeros((6, 6))])
     y = np.repeat([0, 1, 0, 1], [10, 10, 3, 3])
     model = sc.ContextualSBM(n_clusters=2, method=method).fit(y[:, None], graph=cliques)
     assert_finite(model, 2)
