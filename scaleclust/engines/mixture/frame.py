@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from scaleclust.core.arrays import Array, Matrix, even_bounds, spans
 from scaleclust.core.errors import InputError
@@ -131,9 +131,9 @@ def _extremes(block: Matrix, weights: Array | None) -> tuple[Array | float, Arra
     block = block if weights is None else block[weights > 0]
     if not block.shape[0]:
         return np.inf, -np.inf
-    low: Any = block.min(axis=0)
-    high: Any = block.max(axis=0)
-    return (low.toarray().ravel(), high.toarray().ravel()) if sparse.issparse(low) else (low, high)
+    if isinstance(block, np.ndarray):
+        return block.min(axis=0), block.max(axis=0)
+    return block.min(axis=0).toarray().ravel(), block.max(axis=0).toarray().ravel()
 
 
 def without_dependent_columns(
