@@ -82,6 +82,11 @@ def _on_workers(dataset: Dataset) -> Callable[[], Any]:
     return predict
 
 
+def _fit_on_workers(dataset: Dataset) -> Callable[[], Any]:
+    cluster.workers(2, "2GB")
+    return lambda: sc.LocalStructure(n_clusters=3).fit(dataset.path).labels_
+
+
 def _stored_quality(dataset: Dataset, path: str) -> dict[str, float]:
     import zarr
 
@@ -122,6 +127,16 @@ COMPARISONS = [
             warm_rows=20_000,
         )
         for tiles in (8, 12, 17)
+    ),
+    *(
+        Comparison(
+            f"Fit with no labels: {2200 * tiles**3:,} points from Zarr, on two workers of 2 GB",
+            partial(_generated, "manifolds", tiles),
+            {OURS: _fit_on_workers},
+            repeats=1,
+            warm_rows=20_000,
+        )
+        for tiles in (8, 17)
     ),
 ]
 
