@@ -57,6 +57,8 @@ def _message(error: Any) -> str:
     """Shorten pydantic's report on a flag that is out of bounds."""
     if isinstance(error, ValidationError) and hasattr(error.__cause__, "errors"):
         fault = error.__cause__.errors()[0]
+        if fault["type"] == "value_error":
+            return f"{fault['ctx']['error']}"
         return f"{error.argument.name} is {fault['input']}. {fault['msg']}."
     return str(error)
 
