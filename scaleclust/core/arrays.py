@@ -42,6 +42,11 @@ def spans(bounds: Array | list[int]) -> list[slice]:
     return [slice(int(start), int(stop)) for start, stop in pairwise(bounds)]
 
 
+def block_of(bounds: Array, positions: Any) -> Array:
+    """Return the block in which each position lies."""
+    return np.searchsorted(bounds, positions, "right") - 1
+
+
 def group_by(keys: Array, n_groups: int) -> list[Array]:
     """Return, for each value of `keys` in 0..n_groups-1, its positions in rising order."""
     # NumPy's stable sort is a radix sort on 16-bit keys.

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, even_bounds, group_by, nbytes_of, spans, stack
+from scaleclust.core.arrays import Array, block_of, even_bounds, group_by, nbytes_of, spans, stack
 from scaleclust.core.events import advance
 from scaleclust.graphs import kernels
 from scaleclust.graphs.kernels import Csr, Edges
@@ -198,7 +198,7 @@ def _send_out(edges: Edges, bounds: Array) -> list[Edges | None]:
         return [None] * (len(bounds) - 1)
     home = np.searchsorted(bounds, edges.sources[0], "right")
     (chosen,) = np.nonzero((edges.targets < bounds[home - 1]) | (edges.targets >= bounds[home]))
-    receivers = np.searchsorted(bounds, edges.targets[chosen], "right") - 1
+    receivers = block_of(bounds, edges.targets[chosen])
     groups = (chosen[group] for group in group_by(receivers, len(bounds) - 1))
     return [Edges(*(part[group] for part in edges)) if len(group) else None for group in groups]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from scaleclust.core import events
-from scaleclust.core.arrays import Array, Matrix
+from scaleclust.core.arrays import Array, Matrix, block_of
 from scaleclust.kernels import kmeans
 from scaleclust.neighbors import kernels
 from scaleclust.neighbors.cells import Reach, search_cells
@@ -51,12 +51,12 @@ class Audit:
     def visit_gaps(self, shards: Shards, most_visits: int, *, by_radius: bool) -> Array:
         """Return, the least gap at which each node visits each shard: (nodes, shards)."""
         gaps = shards.regions.gaps(self.rows, self.home_radii if by_radius else None).T.copy()
-        gaps[np.arange(len(gaps)), _shard_of(shards, self.nodes)] = -1
+        gaps[np.arange(len(gaps)), block_of(shards.bounds, self.nodes)] = -1
         gaps[gaps.argsort(axis=1).argsort(axis=1) > most_visits] = np.inf
         return np.maximum(gaps, 0)
 
     def at_neighbors(self, shards: Shards, per_shard: Array) -> Array:
-        return np.take_along_axis(per_shard, _shard_of(shards, self.truth.nodes), axis=1)
+        return np.take_along_axis(per_shard, block_of(shards.bounds, self.truth.nodes), axis=1)
 
     def spreads(self, shards: Shards, visited: Array) -> tuple[Array, Array, Array]:
         """Return the least spread that finds each true neighbour, and what spreads cost.
@@ -86,10 +86,6 @@ class Audit:
             cell = np.searchsorted(np.cumsum(sizes), local[visitor, slot], "right")
             needed[visitors[visitor], slot] = spreads[visitor, cell]
         return needed, levels, np.cumsum(compared)[:-1] / len(self.nodes)
-
-
-def _shard_of(shards: Shards, nodes: Array) -> Array:
-    return np.searchsorted(shards.bounds, nodes, "right") - 1
 
 
 def _search_shard(

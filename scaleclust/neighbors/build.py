@@ -168,7 +168,7 @@ def _draw_sample(
     size = max(regions.sample_size(n_shards, rows.values_per_row), _AUDITED[1])
     distinct = np.flatnonzero(copies.is_first)
     numbers = distinct[rng.choice(len(distinct), min(size, len(distinct)), replace=False)]
-    sample = rows.take(runtime, np.sort(numbers))[np.argsort(np.argsort(numbers))]
+    sample = rows.take(runtime, numbers)
     space = metrics.Space.fit(metric, sample, copies.largest_value)
     return _Sample(numbers, space.prepare(sample), space)
 

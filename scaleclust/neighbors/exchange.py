@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, generator, group_by, stack
+from scaleclust.core.arrays import Array, block_of, generator, group_by, stack
 from scaleclust.core.events import advance
 from scaleclust.neighbors import kernels
 from scaleclust.neighbors.kernels import Cells, Lists
@@ -99,7 +99,7 @@ def _meet_visitors(
         returned.append((meeting.guests, node_at[meeting.of_guests.nodes], meeting.of_guests[1]))
     advance(rows=len(own_nodes))
     guests, nodes, distances = map(stack, zip(*returned, strict=True))
-    homes = group_by(np.searchsorted(bounds, guests, "right") - 1, len(bounds) - 1)
+    homes = group_by(block_of(bounds, guests), len(bounds) - 1)
     return lists, [(guests[m], Lists(nodes[m], distances[m])) if len(m) else None for m in homes]  # ty: ignore[invalid-explicit-return]
 
 

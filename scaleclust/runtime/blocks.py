@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import getitem
 from typing import Any
 
-from scaleclust.core.arrays import Array, spans
+from scaleclust.core.arrays import Array, block_of, spans
 from scaleclust.runtime.refs import Call, Context, DriverCall, resolve
 
 
@@ -56,6 +56,12 @@ class Blocks:
 
     def select(self, indices: Iterable[int]) -> "Blocks":
         return Blocks((self.refs[index] for index in indices), None, self.leases)
+
+    def within(self, bounds: Array, finer: Array) -> tuple["Blocks", "Blocks"]:
+        """Return, for each span of `finer`, the block that holds it and its slice of that block."""
+        owners = block_of(bounds, finer[:-1])
+        pairs = zip(spans(finer), bounds[owners].tolist(), strict=True)
+        return self.select(owners), Blocks(slice(s.start - at, s.stop - at) for s, at in pairs)
 
     def joined(self, cuts: list[int]) -> "Blocks":
         """Return one block for each run between cuts: the list of the blocks in that run."""

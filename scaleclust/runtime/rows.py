@@ -58,13 +58,16 @@ class Rows:
         return Blocks.split(values, self.bounds)
 
     def take(self, runtime: Runtime, numbers: Array) -> Matrix:
-        """Bring the rows with these numbers, which must be sorted, to the driver."""
+        """Bring the rows with these numbers to the driver, in that order."""
+        if (np.diff(numbers) < 0).any():
+            rising, position = np.unique(numbers, return_inverse=True)
+            return self.take(runtime, rising)[position]
         per_block = np.split(numbers, np.searchsorted(numbers, self.bounds[1:-1]))
         local = Blocks(part - start for part, start in zip(per_block, self.bounds, strict=False))
         (needed,) = np.nonzero([len(part) for part in per_block])
         if 2 * len(needed) > len(self.blocks):
-            return stack(runtime.map(_take, self.blocks, local))
-        return stack(runtime.map(_take, self.blocks.select(needed), local.select(needed)))
+            return stack(runtime.map(getitem, self.blocks, local))
+        return stack(runtime.map(getitem, self.blocks.select(needed), local.select(needed)))
 
 
 class _Scan(NamedTuple):
@@ -203,7 +206,3 @@ def _require_finite(source: Source, scans: list[_Scan], bounds: Array) -> None:
                 f"the first is {value} in row {start + row}, column {column}{name}. "
                 "Drop or fill them."
             )
-
-
-def _take(block: Matrix, numbers: Array) -> Matrix:
-    return block[numbers]

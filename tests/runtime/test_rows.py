@@ -90,6 +90,12 @@ def test_sparse_rows_stay_sparse(tmp_path):
         assert fingerprint == read(matrix)[1]
 
 
+def test_rows_are_taken_in_the_order_asked():
+    numbers = np.array([20_000, 3, 9000, 3])
+    with Runtime.start("test") as runtime:
+        np.testing.assert_array_equal(load_rows(runtime, X).take(runtime, numbers), X[numbers])
+
+
 def test_the_fingerprint_covers_every_value():
     changed = X.copy()
     changed[12_345, 4] += 1

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, spans
+from scaleclust.core.arrays import Array
 from scaleclust.engines.csbm.features import FeatureMap, mapped
 from scaleclust.engines.csbm.shares import NODE_BYTES
 from scaleclust.graphs.adjacency import GlobalAdjacency
@@ -141,7 +141,5 @@ def _cut_at(rows: Rows, bounds: Array) -> Blocks:
     """Return the rows in blocks at `bounds`, which include the rows' own."""
     if len(bounds) == len(rows.bounds):
         return rows.blocks
-    parents = np.searchsorted(rows.bounds, bounds[:-1], "right") - 1
-    pairs = zip(spans(bounds), rows.bounds[parents].tolist(), strict=True)
-    parts = Blocks(slice(span.start - first, span.stop - first) for span, first in pairs)
-    return rows.blocks.select(parents).apply(getitem, parts)
+    blocks, parts = rows.blocks.within(rows.bounds, bounds)
+    return blocks.apply(getitem, parts)

@@ -31,11 +31,8 @@ def fit(runtime: Runtime, rows: Rows, settings: "BayesianSpanningForest", given:
         graph = graph.narrowed(min(graph.n_neighbors, math.ceil(math.sqrt(graph.n_nodes))))
 
     def locate(nodes: Array) -> Array:
-        numbers = graph.first_rows()[nodes]
-        found = graph.space.prepare(rows.take(runtime, np.sort(numbers)))
-        return Sketch.fit(found, generator(settings.seed, "islands"))(found)[
-            numbers.argsort().argsort()
-        ]
+        found = graph.space.prepare(rows.take(runtime, graph.first_rows()[nodes]))
+        return Sketch.fit(found, generator(settings.seed, "islands"))(found)
 
     if graph.n_nodes == 1:
         clustering = _one_node(graph, settings)
@@ -48,7 +45,7 @@ def fit(runtime: Runtime, rows: Rows, settings: "BayesianSpanningForest", given:
         del weighted
     first_rows = graph.first_rows()
     labels, confidence = clustering.labels[first_rows], clustering.confidence[first_rows]
-    reference = Reference.choose(runtime, rows, graph, labels, confidence)
+    reference = Reference.among(runtime, rows, first_rows, graph.space, labels, confidence)
     return replace(
         clustering, arrays=clustering.arrays | reference.arrays(), model=reference.model()
     )

@@ -18,7 +18,7 @@ from scaleclust.engines.forest.hierarchy import LEAF_NODES, Tree
 from scaleclust.engines.forest.tree_kernels import heirs, pieces_of, split_order
 from scaleclust.kernels.trees import subtree_sums
 
-# These were fitted on half of the battery and on generated data; see docs/forest.md.
+# These were fitted to labelled data; docs/forest.md says which, and which were held out.
 _CHANCE_BASE, _CHANCE_PER_DIMENSION, _CHANCE_PER_NODE = -0.95, 4.8, 1.25
 _LEAST_CHANCE = -0.3
 _SLOPE, _BREAK_EVEN, _CROWDING = 0.65, 0.5, 1.5

@@ -59,9 +59,8 @@ class Nodes:
 
     def fetch(self, runtime: Runtime, nodes: Array) -> Points:
         """Bring these nodes to the driver."""
-        numbers, position = np.unique(self.first_rows[nodes], return_inverse=True)
-        rows = self.weigh.space.prepare(self.rows.take(runtime, numbers))
-        return Points(nodes, rows[position], self.radii[nodes])
+        rows = self.weigh.space.prepare(self.rows.take(runtime, self.first_rows[nodes]))
+        return Points(nodes, rows, self.radii[nodes])
 
     def per_block(self, values: Array) -> Blocks:
         """Cut an array with one entry per node to match `blocks`."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, bounds_of, group_by, spans, stack
+from scaleclust.core.arrays import Array, block_of, bounds_of, group_by, spans, stack
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
 from scaleclust.engines.local_structure.kernels import LANES
@@ -130,7 +130,7 @@ def fetch(runtime: Runtime, values: Blocks, bounds: Array, wanted: Blocks, nbyte
 
 
 def _request(numbers: Array, asker: int, bounds: Array) -> list[Any]:
-    owners = np.searchsorted(bounds, numbers, "right") - 1
+    owners = block_of(bounds, numbers)
     offsets = (numbers - bounds[owners]).astype(np.int32)
     groups = group_by(owners, len(bounds) - 1)
     return [(asker, g.astype(np.int32), offsets[g]) if len(g) else None for g in groups]

@@ -94,9 +94,7 @@ def draw_pilot(
     nodes = np.append(members[:, 0], np.setdiff1d(members, members[:, 0]))
     order = np.argsort(nodes)
     members = order[np.searchsorted(nodes[order], members)].astype(np.int32)
-    numbers = first_rows[nodes]
-    points = graph.space.prepare(rows.take(runtime, np.sort(numbers)))
-    points = points[np.argsort(np.argsort(numbers))]
+    points = graph.space.prepare(rows.take(runtime, first_rows[nodes]))
     squared, unit = descriptor.squared_distances(points, members), 1 / graph.space.scale
     described = _describe(descriptor, squared, unit, rng)
     return Pilot(descriptor, nodes, members, squared, unit, *described), points

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, block_bounds, even_bounds, spans
+from scaleclust.core.arrays import Array, block_bounds, even_bounds
 from scaleclust.core.errors import InputError
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.local_structure.classes import Classes
@@ -86,12 +86,8 @@ def _in_small_blocks(blocks: Blocks, bounds: Array, n_classes: int, expand: Any)
     """Expand a few values a row into all classes, in blocks of bounded size."""
     size = min(int(bounds[1]), int(block_bounds(2**31, n_classes)[1]))
     small = even_bounds(int(bounds[-1]), size)
-    owners = np.searchsorted(bounds, small[:-1], "right") - 1
-    parts = Blocks(
-        slice(part.start - start, part.stop - start)
-        for part, start in zip(spans(small), bounds[owners].tolist(), strict=True)
-    )
-    return Posterior(blocks.select(owners).apply(expand, parts, n_classes), small, n_classes)
+    blocks, parts = blocks.within(bounds, small)
+    return Posterior(blocks.apply(expand, parts, n_classes), small, n_classes)
 
 
 def _vote_shares(votes: tuple[Array, Array], part: slice, n_classes: int) -> Array:

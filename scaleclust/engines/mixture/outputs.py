@@ -34,9 +34,8 @@ def lazy_probabilities(rows: Rows, fitted: FittedMixture) -> BlockArray:
     height = max(_MOST_BLOCK_VALUES // fitted.n_outcomes, 1)
     if height < bounds[1]:
         bounds = np.union1d(even_bounds(rows.n_rows, 2 ** int(np.log2(height))), bounds)
-        owners = np.searchsorted(rows.bounds, bounds[:-1], "right") - 1
-        parts = map(slice, bounds[:-1] - rows.bounds[owners], bounds[1:] - rows.bounds[owners])
-        blocks = blocks.select(owners).apply(getitem, Blocks(parts))
+        blocks, parts = blocks.within(rows.bounds, bounds)
+        blocks = blocks.apply(getitem, parts)
     return BlockArray(blocks.apply(probabilities, fitted), bounds, np.float64, (fitted.n_outcomes,))
 
 
