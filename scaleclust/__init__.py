@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from scaleclust.core import events
 from scaleclust.core.errors import (
     CorruptDataError,
+    GateError,
     InputError,
     OutputError,
     ParameterError,
@@ -27,16 +28,18 @@ if TYPE_CHECKING:
     from scaleclust.engines.loading import load
     from scaleclust.engines.local_structure.estimator import LocalStructure
     from scaleclust.engines.mixture.estimator import GaussianMixture
+    from scaleclust.jobs.compare import compare
     from scaleclust.neighbors.build import knn_graph
     from scaleclust.neighbors.graph import NeighborGraph
+    from scaleclust.runtime.inputs import open_rows
     from scaleclust.runtime.settings import resources
-    from scaleclust.storage.sources import open_rows
     from scaleclust.telemetry.progress import show_progress
 
 __all__ = [
     "BayesianSpanningForest",
     "ContextualSBM",
     "CorruptDataError",
+    "GateError",
     "GaussianMixture",
     "InputError",
     "LocalStructure",
@@ -49,6 +52,7 @@ __all__ = [
     "ScaleclustWarning",
     "SpanningForestPosterior",
     "__version__",
+    "compare",
     "knn_graph",
     "load",
     "merge_distortion",
@@ -62,10 +66,11 @@ __all__ = [
 _MODULES = {entry.class_name: entry.module for entry in ENGINES.values()} | {
     "NeighborGraph": "scaleclust.neighbors.graph",
     "SpanningForestPosterior": "scaleclust.engines.forest.literal",
+    "compare": "scaleclust.jobs.compare",
     "knn_graph": "scaleclust.neighbors.build",
     "load": "scaleclust.engines.loading",
     "merge_distortion": "scaleclust.engines.linkage.distortion",
-    "open_rows": "scaleclust.storage.sources",
+    "open_rows": "scaleclust.runtime.inputs",
     "resources": "scaleclust.runtime.settings",
     "sample_until_stable": "scaleclust.engines.linkage.sampling",
     "show_progress": "scaleclust.telemetry.progress",

@@ -1,3 +1,4 @@
+import shutil
 import uuid
 
 import numpy as np
@@ -98,3 +99,15 @@ def blobs():
     X = X.astype(np.float32)
     X.flags.writeable = False
     return X, y
+
+
+@pytest.fixture
+def browser_page():
+    """A page in the Chromium on the PATH."""
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not installed.")
+    with sync_playwright() as playwright:
+        quiet = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()

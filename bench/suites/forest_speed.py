@@ -73,7 +73,7 @@ def evoc(dataset: Dataset) -> Callable[[], Any]:
 def job_on_workers(dataset: Dataset) -> Callable[[], Any]:
     from scaleclust.jobs.job import Job
     from scaleclust.jobs.run import run_job
-    from scaleclust.storage.sources import read_labels
+    from scaleclust.storage.columns import read_labels
 
     cluster.workers(2, "2GB")
     output = f"{cluster.temporary_folder()}/result.zarr"

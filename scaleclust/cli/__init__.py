@@ -1,5 +1,6 @@
 """The `scaleclust` command. Each subcommand is imported only when it runs."""
 
+import keyword
 import signal
 import sys
 import warnings
@@ -18,7 +19,7 @@ app = App(
     name="scaleclust",
     help="Cluster data in Zarr, on threads or on a Dask cluster.",
     version=__version__,
-    default_parameter=Parameter(negative=()),
+    default_parameter=Parameter(negative_iterable=()),
     result_action="return_none",
 )
 _fit = App(name="fit", help="Cluster INPUT with an engine, and write the result to OUTPUT.")
@@ -31,9 +32,14 @@ for _name, _module, _help in (
     ("graph", "commands", "Build the neighbour graph once, for several engines."),
     ("cut", "commands", "Take another level of a stored tree, with no neighbour search."),
     ("predict", "commands", "Label new rows with a stored result."),
-    ("show", "show", "Show a result's clusters, diagnostics and stage timings."),
+    ("show", "show", "Show a result's clusters, exemplars, quality, changes and timings."),
+    ("report", "results", "Write the same with pictures, as one HTML file."),
+    ("compare", "results", "Show how two results agree, and what became of their clusters."),
+    ("import", "tables", "Convert Parquet, CSV or .npy to Zarr."),
+    ("export", "tables", "Write a result's ids, labels and confidence as Parquet or CSV."),
 ):
-    app.command(f"scaleclust.cli.{_module}:{_name}", name=_name, help=_help)
+    _function = _name + "_" * keyword.iskeyword(_name)
+    app.command(f"scaleclust.cli.{_module}:{_function}", name=_name, help=_help)
 
 
 def main(arguments: list[str] | None = None) -> None:

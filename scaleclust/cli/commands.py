@@ -1,5 +1,6 @@
 """The commands that compute, other than `fit`."""
 
+import datetime
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -7,27 +8,46 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from scaleclust.cli.show import show
-from scaleclust.cli.where import HERE, PLAIN_FILES, FileOptions, WhereOptions, features_path
+from scaleclust.cli.where import HERE, PLAIN_FILES, FileOptions, Where, WhereOptions, features_path
+from scaleclust.core.errors import GateError
 from scaleclust.jobs import run as jobs
-from scaleclust.jobs.job import read_job
-from scaleclust.neighbors.parameters import NeighborParameters
+from scaleclust.jobs.job import Job, read_job
+from scaleclust.neighbors.parameters import GraphParameters
 
-_DEFAULT_SEARCH = NeighborParameters()
+_DEFAULT_SEARCH = GraphParameters()
 
 
-def run(job_file: Path, /, *, overwrite: bool = False, where: WhereOptions = HERE) -> None:
+def run(
+    job_file: Path,
+    /,
+    *,
+    date: datetime.date | None = None,
+    overwrite: bool = False,
+    where: WhereOptions = HERE,
+) -> None:
     """Run the job in a YAML file.
 
     Parameters
     ----------
     job_file
         The job: engine, input, output and parameters.
+    date
+        What {date} in the job's paths stands for. By default today, in UTC.
     overwrite
         Replace an existing result, whatever the file says.
     """
     job = read_job(job_file)
-    with where.running():
-        jobs.run_job(replace(job, overwrite=True) if overwrite else job)
+    run_and_show(replace(job, date=date or job.date, overwrite=overwrite or job.overwrite), where)
+
+
+def run_and_show(job: Job, where: Where) -> None:
+    job = job.dated()
+    try:
+        with where.running():
+            jobs.run_job(job)
+    except GateError as error:
+        show(error.path)
+        raise
     show(job.output)
 
 
@@ -36,7 +56,7 @@ def graph(
     output: str,
     /,
     *,
-    parameters: Annotated[NeighborParameters, Parameter(name="*")] = _DEFAULT_SEARCH,
+    parameters: Annotated[GraphParameters, Parameter(name="*")] = _DEFAULT_SEARCH,
     files: FileOptions = PLAIN_FILES,
     where: WhereOptions = HERE,
 ) -> None:
@@ -45,7 +65,7 @@ def graph(
     Parameters
     ----------
     input
-        A Zarr path or s3:// URL.
+        A path or s3:// URL of Zarr, Parquet, CSV or .npy.
     output
         Where to write the graph.
     """
@@ -102,7 +122,7 @@ def predict(
     result
         The result of a fit.
     input
-        The new rows: a Zarr path or s3:// URL.
+        The new rows: a path or s3:// URL of Zarr, Parquet, CSV or .npy.
     output
         Where to write their labels and confidence.
     graph

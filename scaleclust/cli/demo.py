@@ -10,8 +10,8 @@ from scaleclust.cli.show import show
 from scaleclust.cli.where import HERE, WhereOptions
 from scaleclust.jobs.job import Job
 from scaleclust.jobs.run import run_job
+from scaleclust.storage.columns import read_labels
 from scaleclust.storage.location import Location
-from scaleclust.storage.sources import read_labels
 from scaleclust.storage.zarr_arrays import write_matrix
 
 

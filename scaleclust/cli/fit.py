@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from scaleclust.cli.show import show
+from scaleclust.cli.commands import run_and_show
 from scaleclust.cli.where import HERE, PLAIN_FILES, FileOptions, WhereOptions, features_path
 from scaleclust.engines import ENGINES
 from scaleclust.jobs.job import Extras, Job
-from scaleclust.jobs.run import run_job
+from scaleclust.quality.gates import Gates
 
-_NO_EXTRAS = Extras()
+_NO_EXTRAS, _NO_GATES = Extras(), Gates()
 
 
 def __getattr__(package: str) -> Callable[..., None]:
@@ -31,6 +31,7 @@ def _command(engine: str, estimator: type) -> Callable[..., None]:
         parameters: Any = None,
         files: FileOptions = PLAIN_FILES,
         extras: Annotated[Extras, Parameter(name="*", group="Files")] = _NO_EXTRAS,
+        gates: Annotated[Gates, Parameter(name="*", group="Gates")] = _NO_GATES,
         where: WhereOptions = HERE,
     ) -> None:
         """Cluster the rows of INPUT, and write the result to OUTPUT.
@@ -38,7 +39,7 @@ def _command(engine: str, estimator: type) -> Callable[..., None]:
         Parameters
         ----------
         input
-            A Zarr path or s3:// URL.
+            A path or s3:// URL of Zarr, Parquet, CSV or .npy.
         output
             Where to write the result.
         """
@@ -47,13 +48,12 @@ def _command(engine: str, estimator: type) -> Callable[..., None]:
             input=features_path(input),
             output=output,
             parameters=parameters.as_dict() if parameters else {},
+            gates=gates,
             **asdict(files),
             **asdict(extras),
         )
-        with where.running():
-            run_job(job)
-        show(output)
+        run_and_show(job, where)
 
-    flags = Parameter(name="*", group="Engine parameters", negative=None)
+    flags = Parameter(name="*", group="Engine parameters")
     fit.__annotations__["parameters"] = Annotated[estimator | None, flags]  # ty: ignore[invalid-type-form]
     return fit

@@ -30,6 +30,10 @@ class Where:
     """Serve Prometheus metrics on this port while the job runs."""
     metrics_host: str = "127.0.0.1"
     """The address on which to serve metrics."""
+    metrics_file: str | None = None
+    """Write Prometheus metrics to this file when the job ends."""
+    checkpoint_seconds: float | None = None
+    """Save a finished stage if this much work would be lost without it. By default 5."""
     quiet: bool = False
     """Show no progress."""
 
@@ -40,7 +44,16 @@ class Where:
         limit = parse_memory(self.memory_limit) if self.memory_limit else None
         with ExitStack() as stack:
             enter = stack.enter_context
-            enter(resources(scratch=self.scratch, memory_limit=limit, threads=self.threads))
+            enter(
+                resources(
+                    scratch=self.scratch,
+                    memory_limit=limit,
+                    threads=self.threads,
+                    checkpoint_seconds=self.checkpoint_seconds,
+                )
+            )
+            if self.metrics_file:
+                enter(prometheus.writing(self.metrics_file))
             if self.metrics_port is not None:
                 enter(prometheus.serving(self.metrics_port, self.metrics_host))
             if self.scheduler or self.workers:

@@ -1,6 +1,6 @@
 """Array types, and the block layout, which depends on the data's shape alone."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -16,6 +16,7 @@ MAX_ROWS = 2**31 - 1
 _BLOCK_VALUES = 2**22
 _BLOCK_ROWS = (2**12, 2**17)
 _MIN_BLOCKS = 8
+_CSR_PARTS = ("data", "indices", "indptr")
 
 
 def block_bounds(n_rows: int, values_per_row: float) -> Array:
@@ -64,6 +65,56 @@ def stack(parts: Iterable[Any]) -> Any:
     from scipy.sparse import vstack
 
     return vstack(parts, format="csr")
+
+
+def take_rows(values: Any, rows: Array | slice) -> Any:
+    """Take the same rows of an array, a CSR matrix, or each field of nested tuples of them."""
+    if isinstance(values, tuple):
+        return tuple.__new__(type(values), (take_rows(field, rows) for field in values))
+    if isinstance(values, np.ndarray) and isinstance(rows, np.ndarray):
+        return np.take(values, rows, axis=0)
+    return values[rows]
+
+
+def stack_rows(parts: Iterable[Any]) -> Any:
+    """Join what `take_rows` takes apart."""
+    parts = list(parts)
+    if isinstance(parts[0], tuple):
+        return tuple.__new__(type(parts[0]), map(stack_rows, zip(*parts, strict=True)))
+    return stack(parts)
+
+
+def in_chunks(parts: Iterable[tuple[Any, ...]], height: int) -> Iterator[Any]:
+    """Regroup tuples of rows, whose first field is an array, into chunks of `height` rows."""
+    waiting, size = [], 0
+    for part in parts:
+        start, n_rows = 0, len(part[0])
+        while start < n_rows:
+            stop = min(start + height - size, n_rows)
+            waiting.append(part if stop - start == n_rows else take_rows(part, slice(start, stop)))
+            start, size = stop, size + stop - start
+            if size == height:
+                chunk, waiting, size = stack_rows(waiting), [], 0
+                yield chunk
+    if waiting:
+        yield stack_rows(waiting)
+
+
+def matrix_arrays(name: str, rows: Any) -> dict[str, Array]:
+    """Return dense or CSR rows as named arrays."""
+    if isinstance(rows, np.ndarray):
+        return {f"{name}_rows": rows}
+    return {f"{name}_{part}": getattr(rows, part) for part in _CSR_PARTS}
+
+
+def stored_matrix(name: str, arrays: dict[str, Any], n_columns: int) -> Any:
+    """Undo `matrix_arrays`."""
+    if f"{name}_rows" in arrays:
+        return arrays[f"{name}_rows"]
+    from scipy.sparse import csr_array
+
+    parts = tuple(arrays[f"{name}_{part}"] for part in _CSR_PARTS)
+    return csr_array(parts, shape=(len(parts[2]) - 1, n_columns))
 
 
 def nbytes_of(value: Any) -> int:

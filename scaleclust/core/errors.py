@@ -15,6 +15,10 @@ class InputTypeError(InputError, TypeError):
     """The data are not real numbers."""
 
 
+class NotAResultError(InputError):
+    """There is no whole result at a path."""
+
+
 class ParameterError(ScaleclustError, ValueError):
     """A parameter is out of range, or does not suit the data."""
 
@@ -31,6 +35,22 @@ class ResourceError(ScaleclustError):
     """The job needs more memory, space or workers than there are."""
 
     exit_status = 3
+
+
+class GateError(ScaleclustError):
+    """The result was written, but it failed a quality gate."""
+
+    exit_status = 4
+
+    def __init__(self, path: str, failures: list[str]) -> None:
+        super().__init__(path, failures)
+        self.path, self.failures = path, failures
+
+    def __str__(self) -> str:
+        return (
+            f"The result failed a gate: {'; '.join(self.failures)}. It is at {self.path}, and no "
+            "later run will go on from it."
+        )
 
 
 class ScaleclustWarning(UserWarning):

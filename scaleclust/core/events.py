@@ -18,6 +18,8 @@ class Event:
     total_rows: int | None = None
     finished: bool = False
     note: str = ""
+    measures: dict[str, float | None] | None = None
+    """The quality of a finished result."""
 
 
 Listener = Callable[[Event], None]

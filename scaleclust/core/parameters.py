@@ -64,7 +64,7 @@ def explained_as_parameters(owner: str, subject: str = "the settings") -> Genera
 
 
 def _explain(fault: Any, subject: str) -> str:
-    name = fault["loc"][0] if fault["loc"] else subject
+    name = fault["loc"][-1 if fault["loc"][0] == "gates" else 0] if fault["loc"] else subject
     if fault["type"] in ("unexpected_keyword_argument", "extra_forbidden"):
         return f"{name} is not a known setting"
     if fault["type"] == "missing":

@@ -14,10 +14,15 @@ from sklearn.utils import Tags
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError, ScaleclustError
-from scaleclust.core.parameters import Parameters
+from scaleclust.core.parameters import explained_as_parameters
+from scaleclust.core.pictures import Picture
+from scaleclust.engines import fitting
 from scaleclust.engines.clustering import Clustering, Origin
+from scaleclust.engines.run import Run
+from scaleclust.preprocessing.parameters import PreprocessingParameters
 from scaleclust.runtime import Rows, Runtime, load_rows
-from scaleclust.runtime.outputs import BlockArray, deliver, lazy
+from scaleclust.runtime.inputs import open_rows
+from scaleclust.runtime.outputs import BlockArray, deliver, gathered, lazy
 from scaleclust.storage.location import Location
 from scaleclust.storage.publishing import keep_apart
 
@@ -27,11 +32,12 @@ class NotFittedError(ScaleclustError, exceptions.NotFittedError):
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Engine(Parameters, ClusterMixin, BaseEstimator):
+class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
     """An engine adds parameters as fields, a `fit` that calls `_fit`, `_cluster` and `_predict`.
 
     Its fitted attributes are properties that read `self._clustering`, so a loaded result has them
-    all. It imports its algorithm inside those methods, so that parsing a command stays quick.
+    all. It imports its algorithm inside those methods, so that parsing a command stays quick. It
+    sees preprocessed rows, and labels them from 0: cluster ids are given to labels on the way out.
     """
 
     engine_name: ClassVar[str]
@@ -56,37 +62,37 @@ class Engine(Parameters, ClusterMixin, BaseEstimator):
         labels, confidence = self._predict(runtime, rows, **inputs)
         return Clustering(labels=labels, confidence=confidence)
 
+    def _continue(
+        self, runtime: Runtime, rows: Any, start: "fitting.Start", **inputs: Any
+    ) -> Clustering:
+        """Return the clustering that goes on from an earlier run's, or `start.fresh` itself."""
+        return start.fresh
+
+    def _pictures(self) -> list[Picture]:
+        """Return what a report should show of the fitted model."""
+        return []
+
     def _load_rows(self, runtime: Runtime, X: Any) -> Rows | None:
         """An engine that can do without features returns None for them."""
         if X is None:
             raise InputError(f"The {self.engine_name} engine needs input rows.")
         return load_rows(runtime, X)
 
-    def _fit(self, X: Any, **inputs: Any) -> Self:
-        checked = self.checked()
-        with Runtime.start(self.engine_name) as runtime:
-            rows = self._load_rows(runtime, X)
-            runtime.identify(rows.fingerprint if rows else "", checked.as_dict())
-            clustering = checked._cluster(runtime, rows, **inputs).finished(runtime)
-        origin = Origin(
-            engine=self.engine_name,
-            parameters=checked.as_dict(),
-            seed=checked.seed,
-            fingerprint=rows.fingerprint if rows else None,
-            n_columns=rows.n_columns if rows else None,
-            column_names=rows.column_names if rows else None,
-            in_memory=rows is None or rows.in_memory,
-            timings=runtime.timings,
-        )
-        self._inputs = rows.locations if rows else ()
-        return self._adopt(clustering, origin)
+    def _shared_inputs(self, runtime: Runtime, rows: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+        """Work out, once, any input that both `_cluster` and `_continue` need."""
+        return inputs
 
-    def _adopt(self, clustering: Clustering, origin: Origin) -> Self:
-        self._fitted = (clustering, origin)
-        self.labels_ = self._per_row(clustering.labels)
+    def _fit(self, X: Any, **inputs: Any) -> Self:
+        return self._adopt(fitting.fit(self.checked(), X, **inputs))
+
+    def _adopt(self, run: Run) -> Self:
+        self._fitted, (clustering, origin, _) = run, run
+        self.labels_ = self._per_row(run.named(clustering.labels))
         self.confidence_ = self._per_row(clustering.confidence)
         self.n_clusters_ = len(clustering.cluster_ids)
+        self.cluster_ids_ = run.named(clustering.cluster_ids)
         self.cluster_sizes_ = clustering.cluster_sizes
+        self.changes_ = run.record.lineage.changes
         self.diagnostics_ = clustering.diagnostics
         self.timings_ = origin.timings
         self.n_features_in_ = origin.n_columns or 0
@@ -103,30 +109,68 @@ class Engine(Parameters, ClusterMixin, BaseEstimator):
         with Runtime.start(self.engine_name) as runtime:
             clustering = compute(derived, runtime).finished(runtime)
         origin = replace(self._origin, parameters=derived.as_dict(), timings=runtime.timings)
-        return derived._adopt(clustering, origin)
+        return derived._adopt(self._run.with_other_clusters(clustering, origin))
 
     @property
-    def _clustering(self) -> Clustering:
-        return self._require_fitted()[0]
-
-    @property
-    def _origin(self) -> Origin:
-        return self._require_fitted()[1]
-
-    def _require_fitted(self) -> tuple[Clustering, Origin]:
+    def _run(self) -> Run:
         if "_fitted" not in vars(self):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
         return self._fitted
 
+    @property
+    def _clustering(self) -> Clustering:
+        return self._run.clustering
+
+    @property
+    def _origin(self) -> Origin:
+        return self._run.origin
+
+    @property
+    def ids_(self) -> Array | None:
+        """Each row's id, if the rows have any."""
+        return None if (ids := self._run.record.ids) is None else gathered(ids)
+
+    @property
+    def exemplars_(self) -> Array:
+        """(clusters, 3): the numbers of rows typical of each of `cluster_ids_`, padded with -1."""
+        return self._run.exemplars()[self._clustering.cluster_ids]
+
+    @property
+    def quality_(self) -> dict[str, Any]:
+        """The measures that need no true labels, and after `judge` any that do."""
+        return self._run.quality()
+
+    def judge(self, truth: Any = None, **gates: float | None) -> list[str]:
+        """Score against any true classes, and return the gates, such as max_churn, that fail.
+
+        Both are saved with the result. One that has failed a gate is never taken as `previous`.
+        """
+        with explained_as_parameters("gates"):
+            self._fitted = self._run.judged(truth, gates)
+        return self._run.record.failed_gates
+
     def _per_row(self, values: Array | BlockArray) -> Any:
         """Return values of the training rows in the form that their input calls for."""
-        if not self._origin.in_memory:
-            return lazy(values)
-        return values if isinstance(values, np.ndarray) else np.concatenate(list(values.blocks))
+        return gathered(values) if self._origin.in_memory else lazy(values)
+
+    def _shown(self, ids: Any) -> Any:
+        """Return what the user calls these cluster ids."""
+        return ids
 
     def predict(self, X: Any) -> Any:
         """Return the labels of new rows."""
-        return self._apply(X, lambda runtime, rows: self._predict(runtime, rows)[0])
+        return self.predict_with_confidence(X)[0]
+
+    def predict_with_confidence(self, X: Any, **inputs: Any) -> tuple[Any, Any]:
+        """Return the labels of new rows and their confidence, which is low for unfamiliar rows."""
+        with Runtime.start(self.engine_name) as runtime:
+            rows = self._new_rows(runtime, X)
+            labels, confidence = self._predict(runtime, rows, **inputs)
+            in_memory = not rows or rows.in_memory
+            return (
+                self._shown(deliver(runtime, self._run.named(labels), in_memory=in_memory)),
+                deliver(runtime, confidence, in_memory=in_memory),
+            )
 
     def _apply(self, X: Any, compute: Callable[[Runtime, Any], Array | BlockArray]) -> Any:
         """Compute values for new rows, in the form that their input calls for."""
@@ -135,38 +179,53 @@ class Engine(Parameters, ClusterMixin, BaseEstimator):
             return deliver(runtime, compute(runtime, rows), in_memory=not rows or rows.in_memory)
 
     def _new_rows(self, runtime: Runtime, X: Any) -> Rows | None:
-        origin = self._origin
         if (rows := self._load_rows(runtime, X)) is None:
             return None
-        if rows.n_columns != origin.n_columns:
-            raise InputError(
-                f"X has {rows.n_columns} features, but {type(self).__name__} is expecting "
-                f"{origin.n_columns} features as input."
-            )
-        if rows.column_names and origin.column_names and rows.column_names != origin.column_names:
-            raise InputError(
-                f"The columns are {rows.column_names[:10]}, but the model was fitted on "
-                f"{origin.column_names[:10]}. Give the same names in the same order."
-            )
-        return rows
+        if fault := self._origin.mismatch(rows, type(self).__name__):
+            raise InputError(fault)
+        return self._run.record.transform.applied(runtime, rows)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the labels and the model as a Zarr group, whole or not at all."""
-        keep_apart(Location.parse(path), vars(self).get("_inputs", ()))
-        self._clustering.save(path, self._origin, "clustering", overwrite=overwrite)
+        keep_apart(Location.parse(path), self._origin.inputs)
+        self._run.save(path, "clustering", overwrite=overwrite)
 
     def save_prediction(
-        self, X: Any, path: str | os.PathLike[str], *, overwrite: bool = False, **inputs: Any
+        self,
+        X: Any,
+        path: str | os.PathLike[str],
+        *,
+        ids: Any = None,
+        overwrite: bool = False,
+        **inputs: Any,
     ) -> None:
-        """Write the labels and confidence of new rows as a Zarr group."""
+        """Write the ids, labels and confidence of new rows as a Zarr group."""
+        source = None if X is None else open_rows(X, ids=ids)
+        keep_apart(Location.parse(path), source.locations if source else ())
+        row_ids = fitting.ids_of(source) if source else None
         with Runtime.start(self.engine_name) as runtime:
-            rows = self._new_rows(runtime, X)
-            keep_apart(Location.parse(path), rows.locations if rows else ())
+            rows = self._new_rows(runtime, source)
             prediction = self._prediction(runtime, rows, **inputs).finished(runtime)
+        if source is None:
+            row_ids = fitting.checked_ids(ids, len(prediction.labels))
         origin = replace(
-            self._origin, fingerprint=rows.fingerprint if rows else None, timings=runtime.timings
+            self._origin, fingerprint=rows and rows.fingerprint, timings=runtime.timings
         )
-        prediction.save(path, origin, "prediction", overwrite=overwrite)
+        run = self._run.for_new_rows(prediction, origin, row_ids)
+        run.save(path, "prediction", overwrite=overwrite)
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        if "_fitted" not in vars(self):
+            return super()._repr_html_
+        from scaleclust.reports.page import notebook_card
+
+        return lambda: notebook_card(self._run.summary())
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if "_fitted" not in vars(self):
+            return super()._repr_mimebundle_(**options)
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

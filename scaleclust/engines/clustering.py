@@ -1,22 +1,20 @@
-"""What a fit produces, and its stored form."""
+"""What an engine produces, and how it came about."""
 
-import os
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.neighbors.graph import NeighborGraph
-from scaleclust.runtime import Runtime
+from scaleclust.runtime import Rows, Runtime
 from scaleclust.runtime.outputs import BlockArray
-from scaleclust.runtime.saving import save_result, stored_values
-from scaleclust.storage.results import StoredResult
+from scaleclust.storage.location import Location
 
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """How a clustering came about. Each field is an attribute of the stored result."""
+    """How a clustering came about. Each field but `inputs` is an attribute of the stored result."""
 
     engine: str
     parameters: dict[str, Any]
@@ -26,6 +24,25 @@ class Origin:
     column_names: list[str] | None
     in_memory: bool
     timings: dict[str, Any]
+    inputs: tuple[Location, ...] = ()
+
+    @classmethod
+    def stored_names(cls) -> list[str]:
+        return [field.name for field in fields(cls) if field.name != "inputs"]
+
+    def mismatch(self, rows: Rows, model: str) -> str | None:
+        """Say why a model of this origin cannot label the rows, if it cannot."""
+        if rows.n_columns != self.n_columns:
+            return (
+                f"X has {rows.n_columns} features, but {model} is expecting "
+                f"{self.n_columns or 0} features as input."
+            )
+        if rows.column_names and self.column_names and rows.column_names != self.column_names:
+            return (
+                f"The columns are {rows.column_names[:10]}, but the model was fitted on "
+                f"{self.column_names[:10]}. Give the same names in the same order."
+            )
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +50,7 @@ class Clustering:
     """An engine's answer and its model: only arrays and JSON values, so that all can be stored."""
 
     labels: Any
-    """int32, -1 for noise: an array or a `BlockArray`, in input order."""
+    """int32 from 0, and -1 for noise: an array or a `BlockArray`, in input order."""
     confidence: Any
     """float32, from 0 to 1."""
     row_arrays: dict[str, Any] = field(default_factory=dict)
@@ -44,6 +61,12 @@ class Clustering:
     diagnostics: dict[str, Any] = field(default_factory=dict)
     graph: NeighborGraph | None = None
     """Stored with the result, for an engine that needs it again."""
+    n_labels: int = 0
+    """How many labels the model can give, if that may be more than it gave."""
+    class_ids: Array | None = None
+    """The id of each label, if the user's classes decide them."""
+    is_pointwise: bool = True
+    """Whether a row's label follows from its own values, rather than from the rows around it."""
     cluster_ids: Array = field(default_factory=lambda: np.empty(0, np.int32))
     cluster_sizes: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """`finished` counts these: the labels in use other than -1, and the rows of each."""
@@ -67,53 +90,17 @@ class Clustering:
             confidence=settled(self.confidence),
             row_arrays={name: settled(values) for name, values in self.row_arrays.items()},
             graph=self.graph and self.graph.settled(runtime),
+            n_labels=max(self.n_labels, int(ids.max()) + 1),
             cluster_ids=ids[ids != -1],
             cluster_sizes=counts[ids != -1],
         )
 
-    def save(
-        self, path: str | os.PathLike[str], origin: Origin, kind: str, *, overwrite: bool
-    ) -> None:
-        per_row = {"labels": self.labels, "confidence": self.confidence} | self.row_arrays
-        clusters = {"cluster_ids": self.cluster_ids, "cluster_sizes": self.cluster_sizes}
-        arrays = per_row | clusters | self.arrays | (self.graph.arrays() if self.graph else {})
-        attributes = asdict(origin) | {
-            "kind": kind,
-            "n_rows": len(self.labels),
-            "n_clusters": len(self.cluster_ids),
-            "highest_cluster_id": int(self.cluster_ids.max(initial=-1)),
-            "preprocessing": [],
-            "model": self.model,
-            "model_arrays": list(self.arrays),
-            "row_arrays": list(self.row_arrays),
-            "diagnostics": self.diagnostics,
-            "graph": self.graph and self.graph.describe(),
-        }
-        with Runtime.start(origin.engine) as runtime:
-            rows = (*per_row, "graph_node_of_row")
-            save_result(runtime, path, attributes, arrays, rows, overwrite=overwrite)
-
-    @classmethod
-    def load(cls, result: StoredResult) -> tuple["Clustering", Origin]:
-        attributes = result.attributes
-
-        def read(*names: str) -> dict[str, Any]:
-            return {name: stored_values(result, name) for name in names}
-
-        clustering = cls(
-            **read("labels", "confidence", "cluster_ids", "cluster_sizes"),
-            row_arrays=read(*attributes["row_arrays"]),
-            arrays=read(*attributes["model_arrays"]),
-            model=attributes["model"],
-            diagnostics=attributes["diagnostics"],
-            graph=NeighborGraph.load(result) if attributes["graph"] else None,
-        )
-        return clustering, Origin(**{f.name: attributes[f.name] for f in fields(Origin)})
+    @property
+    def label_sizes(self) -> Array:
+        return np.bincount(self.cluster_ids, self.cluster_sizes, self.n_labels)
 
 
 def _count(labels: Array) -> tuple[Array, Array]:
-    if labels.min() < -1 or labels.max() > len(labels):
-        return np.unique(labels, return_counts=True)
     counts = np.bincount(labels + 1)
     (used,) = np.nonzero(counts)
     return (used - 1).astype(labels.dtype), counts[used]

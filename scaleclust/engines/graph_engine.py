@@ -1,10 +1,16 @@
 """What the engines that cluster a neighbour graph share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from scaleclust.engines.base import Engine, label_blocks
+from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.fitting import Start
+from scaleclust.neighbors.duplicates import require_defined
 from scaleclust.neighbors.parameters import NeighborParameters
+from scaleclust.neighbors.reference import Reference, vote, wary
 from scaleclust.runtime import Runtime
 
 
@@ -13,12 +19,21 @@ class GraphEngine(NeighborParameters, Engine):
     """It predicts by the `Reference` whose arrays and model its `Clustering` includes."""
 
     def _predict(self, runtime: Runtime, rows: Any, **inputs: Any) -> tuple[Any, Any]:
-        from scaleclust.neighbors.duplicates import require_defined
-        from scaleclust.neighbors.reference import Reference, vote
-
         clustering = self._clustering
         with runtime.stage("predict", rows.n_rows):
             reference = Reference.restore(clustering.arrays, clustering.model, rows.n_columns)
             require_defined(runtime, rows, reference.space.metric)
-            ballot = reference.ballot(clustering.labels, clustering.confidence)
+            ballot = wary(reference.ballot(clustering.labels, clustering.confidence))
             return label_blocks(runtime, rows, vote, ballot)
+
+    def _continue(self, runtime: Runtime, rows: Any, start: Start, **inputs: Any) -> Clustering:
+        """Any labels suit a reference, once it is chosen again to favour their edges."""
+        fresh = start.fresh
+        reference = Reference.restore(fresh.arrays, fresh.model, rows.n_columns)
+        if reference.is_full(rows):
+            everyone = np.arange(rows.n_rows, dtype=np.int32)
+            reference = Reference.among(
+                runtime, rows, everyone, reference.space, start.labels, start.confidence
+            )
+        arrays = fresh.arrays | reference.arrays()
+        return replace(fresh, labels=start.labels, confidence=start.confidence, arrays=arrays)

@@ -7,13 +7,23 @@ from typing import Any, Literal
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, block_of, even_bounds, group_by, nbytes_of, spans, stack
+from scaleclust.core.arrays import (
+    Array,
+    block_of,
+    even_bounds,
+    nbytes_of,
+    spans,
+    stack,
+    stack_rows,
+    take_rows,
+)
 from scaleclust.core.events import advance
 from scaleclust.graphs import kernels
 from scaleclust.graphs.kernels import Csr, Edges
-from scaleclust.runtime import Blocks, Gather, Keep, Runtime
+from scaleclust.runtime import Blocks, Gather, Keep, Mail, Runtime
 from scaleclust.runtime.blocks import leases_of
 from scaleclust.runtime.refs import Call, Reused
+from scaleclust.runtime.sinks import same
 
 _EDGE_BYTES, _ENTRY_BYTES = 12, 8
 # Most edges of a graph in cell order stay within their block.
@@ -87,12 +97,19 @@ class GlobalAdjacency:
             return Blocks([values] * len(self.blocks))
         # Sending makes several passing copies on the driver, so it is done a piece at a time.
         pieces = (
-            _of_nodes(values, span) for span in spans(even_bounds(self.n_nodes, _PIECE_NODES))
+            take_rows(values, span) for span in spans(even_bounds(self.n_nodes, _PIECE_NODES))
         )
         copies = runtime.scheduler.n_workers
-        kept = [runtime.keep(_same, Blocks([p]), nbytes=copies * nbytes_of(p)) for p in pieces]
+        kept = [runtime.keep(same, Blocks([p]), nbytes=copies * nbytes_of(p)) for p in pieces]
         whole = Reused(uuid.uuid4().hex, 0, Call(_joined, tuple(piece.refs[0] for piece in kept)))
         return Blocks([whole] * len(self.blocks), None, leases_of(kept))
+
+
+def localise(columns: Array, first_node: int, n_own: int, n_all_nodes: int = 2**31) -> Array:
+    """Renumber nodes in place, a block's own first, and return the others as they are first met."""
+    outside = np.count_nonzero((columns < first_node) | (columns >= first_node + n_own))
+    table = np.full(2 ** int(1.5 * min(outside, n_all_nodes) + 1).bit_length(), -1, np.int32)
+    return kernels.localise(columns, first_node, n_own, table).copy()
 
 
 def with_halos(values: Array, bounds: Array, halos: list[Array]) -> Blocks:
@@ -156,20 +173,8 @@ def assemble_global(
     return GlobalAdjacency(blocks.apply(_with_every_weight), bounds, sum(sizes), weight_range)
 
 
-def _same(values: Any) -> Any:
-    return values
-
-
-def _of_nodes(values: Any, nodes: slice) -> Any:
-    if isinstance(values, np.ndarray):
-        return values[nodes]
-    return values._make(part[nodes] for part in values)
-
-
 def _joined(*pieces: Any) -> Any:
-    if isinstance(pieces[0], np.ndarray):
-        return stack(pieces)
-    return pieces[0]._make(map(stack, zip(*pieces, strict=True)))
+    return stack_rows(pieces)
 
 
 def _with_halo(values: Array, own: slice, halo: Array) -> Array:
@@ -183,24 +188,19 @@ def _multiply(block: Csr, values: Array) -> Array:
     return kernels.multiply(block, values)
 
 
-def _send_both(edges: Edges, bounds: Array) -> list[Edges | None]:
+def _send_both(edges: Edges, bounds: Array) -> Mail:
     routed, cuts = kernels.route(edges, bounds)
     advance(edges=len(edges.sources))
-    return [
-        Edges(*(p[span] for p in routed)) if span.stop > span.start else None
-        for span in spans(cuts)
-    ]
+    return Mail(np.repeat(np.arange(len(cuts) - 1, dtype=np.int32), np.diff(cuts)), routed)
 
 
-def _send_out(edges: Edges, bounds: Array) -> list[Edges | None]:
+def _send_out(edges: Edges, bounds: Array) -> Mail | None:
     """Send each edge that leaves its block to the block that it enters."""
     if not len(edges.sources):
-        return [None] * (len(bounds) - 1)
+        return None
     home = np.searchsorted(bounds, edges.sources[0], "right")
     (chosen,) = np.nonzero((edges.targets < bounds[home - 1]) | (edges.targets >= bounds[home]))
-    receivers = block_of(bounds, edges.targets[chosen])
-    groups = (chosen[group] for group in group_by(receivers, len(bounds) - 1))
-    return [Edges(*(part[group] for part in edges)) if len(group) else None for group in groups]
+    return Mail(block_of(bounds, edges.targets[chosen]), edges, chosen)
 
 
 def _prepend(pieces: Iterable[Edges], own: Edges) -> list[Edges]:
@@ -209,7 +209,7 @@ def _prepend(pieces: Iterable[Edges], own: Edges) -> list[Edges]:
 
 def _merged_rows(parts: Iterable[Edges], nodes: slice, mirror: bool, add: bool) -> Csr:
     none = Edges(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
-    edges = Edges(*map(stack, zip(*(list(parts) or [none]), strict=True)))
+    edges = stack_rows(list(parts) or [none])
     block = kernels.rows_of_edges(edges, nodes.start, nodes.stop - nodes.start, mirror)
     size = kernels.merge_repeats(block, add)
     advance(rows=nodes.stop - nodes.start, edges=size)
@@ -222,9 +222,7 @@ def _build_block(
     parts: Iterable[Edges], nodes: slice, n_all_nodes: int, mirror: bool, add: bool
 ) -> tuple[Csr, tuple[Array, int, Array]]:
     block = _merged_rows(parts, nodes, mirror, add)
-    outside = np.count_nonzero((block.columns < nodes.start) | (block.columns >= nodes.stop))
-    table = np.full(2 ** int(1.5 * min(outside, n_all_nodes) + 1).bit_length(), -1, np.int32)
-    halo = kernels.localise(block.columns, nodes.start, nodes.stop - nodes.start, table).copy()
+    halo = localise(block.columns, nodes.start, nodes.stop - nodes.start, n_all_nodes)
     return block, (halo, len(block.columns), kernels.row_sums(block))
 
 

@@ -13,6 +13,7 @@ from scaleclust.graphs.adjacency import GlobalAdjacency, assemble_global, both_w
 from scaleclust.graphs.kernels import Edges
 from scaleclust.runtime import Blocks, Runtime
 from scaleclust.storage.edge_sources import EdgeList, EdgeSource, RawEdges, open_edges
+from scaleclust.storage.scratch import digest
 
 _BLOCK_ENTRIES = 2**22
 _RUN_BITS = 10
@@ -25,6 +26,7 @@ class _Scan(NamedTuple):
     highest_node: int
     asymmetry: int
     ends: Array
+    digest: str
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,7 @@ class ScannedEdges:
         for scan in runtime.stream(_scan, blocks):
             n_edges, asymmetry = n_edges + scan.n_edges, asymmetry + scan.asymmetry
             highest = max(highest, scan.highest_node)
+            runtime.depend_on(scan.digest, n_nodes)
             ends = np.pad(ends, (0, max(len(scan.ends) - len(ends), 0)))
             ends[: len(scan.ends)] += scan.ends
         if not (n_nodes := n_nodes or highest + 1):
@@ -128,7 +131,9 @@ def _scan(edges: Edges) -> _Scan:
     ends = np.zeros((highest >> _RUN_BITS) + 1, np.int64)
     kernels.count_ends(edges, _RUN_BITS, ends)
     advance(edges=len(edges.sources))
-    return _Scan(len(edges.sources), highest, int(kernels.asymmetry(edges)), ends)
+    return _Scan(
+        len(edges.sources), highest, int(kernels.asymmetry(edges)), ends, digest(edges).hex()
+    )
 
 
 def _listed(edges: Edges) -> list[Edges]:

@@ -1,8 +1,10 @@
 """The job schema. A job says what to compute, and never where."""
 
-from dataclasses import dataclass, field
+import datetime
+import re
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from pydantic import ConfigDict, TypeAdapter
@@ -10,16 +12,44 @@ from pydantic import ConfigDict, TypeAdapter
 from scaleclust.core.errors import ParameterError
 from scaleclust.core.parameters import explained_as_parameters
 from scaleclust.engines import ENGINES
+from scaleclust.quality.gates import Gates
 
 MOST_FILE_BYTES = 1_000_000
+PATHS = (
+    "input",
+    "output",
+    "graph",
+    "previous",
+    "ids",
+    "labels",
+    "init_labels",
+    "sample_weight",
+    "truth",
+)
+_DATE = re.compile(r"\{date(?::((?:%[a-zA-Z]|[^%{}])+))?\}")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Files:
-    """How to read the input and write the output."""
+class Table:
+    """Which parts of the input to read."""
 
     key: str | None = None
-    """The array to read when the input is a Zarr group, such as obsm/X_pca."""
+    """The array to read from a Zarr group, such as obsm/X_pca, or a table's list column."""
+    ids: str | None = None
+    """The rows' ids: a column or array of the input, or a path. By default AnnData's row names, a
+    table's saved index, or its column named id."""
+    columns: list[str] | None = None
+    """The columns of a table to cluster. By default, all that have no other role."""
+    header: bool | None = None
+    """Whether a CSV file has a header, if its first line could be either."""
+    decimal: Literal[".", ","] | None = None
+    """A CSV file's decimal mark, if its numbers could be read in two ways."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Files(Table):
+    """How to read the input and write the output."""
+
     missing_as_fill: bool = False
     """Read an absent chunk of the input as the fill value, rather than refuse it."""
     overwrite: bool = False
@@ -33,11 +63,15 @@ class Extras:
     graph: str | None = None
     """A graph to use, such as one from `scaleclust graph`."""
     labels: str | None = None
-    """A Zarr array of known classes, with -1 for unlabelled rows."""
+    """Known classes, with -1 for unlabelled rows: a column or array of the input, or a path."""
     init_labels: str | None = None
-    """A Zarr array of labels, or an earlier result, to start from."""
+    """Labels to start from, given in the same way, or an earlier result."""
     sample_weight: str | None = None
-    """A Zarr array with a weight for each row."""
+    """A weight for each row, given in the same way."""
+    truth: str | None = None
+    """True classes to score against, given in the same way."""
+    previous: str | None = None
+    """An earlier result, or a folder of them, whose clusters and ids are to be kept."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,11 +81,25 @@ class Job(Files, Extras):
     engine: str
     """The engine's name, as for `scaleclust fit`."""
     input: str | None
-    """A Zarr path or s3:// URL, or null for an engine that can cluster a graph alone."""
+    """A path or s3:// URL of Zarr, Parquet, CSV or .npy. Null clusters a graph alone."""
     output: str
     """Where to write the result."""
     parameters: dict[str, Any] = field(default_factory=dict)
     """The engine's parameters."""
+    gates: Gates = field(default_factory=Gates)
+    """Limits on the result's quality."""
+    date: datetime.date | None = None
+    """What {date} in a path stands for. By default today, in UTC."""
+
+    def dated(self) -> "Job":
+        """Return the job with its date fixed, and written into its paths."""
+        day = self.date or datetime.datetime.now(datetime.UTC).date()
+        paths = {
+            name: _DATE.sub(lambda found: day.strftime(found[1] or "%Y-%m-%d"), path)
+            for name in PATHS
+            if (path := getattr(self, name))
+        }
+        return replace(self, date=day, **paths)
 
     def estimator(self) -> Any:
         """Return the unfitted estimator, with its parameters checked."""

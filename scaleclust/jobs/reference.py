@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 
 from scaleclust.engines import ENGINES
 from scaleclust.jobs.job import Job
+from scaleclust.quality.gates import Gates
 
 _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
 _INTRODUCTION = """\
@@ -19,7 +20,7 @@ An engine's parameter is an argument of its estimator, a flag of `scaleclust fit
 
 
 def parameter_reference() -> str:
-    sections = {"Job file": Job} | {
+    sections = {"Job file": Job, "Gates": Gates} | {
         f"{name}: `{entry.class_name}`": entry.estimator() for name, entry in ENGINES.items()
     }
     tables = ("\n".join([f"\n## {title}\n", *_table(kind), ""]) for title, kind in sections.items())
@@ -37,12 +38,14 @@ def _table(kind: type) -> Iterator[str]:
 
 
 def _values(field: dict[str, Any]) -> str:
+    if "$ref" in field:
+        return "object"
     if "anyOf" in field:
         return " or ".join(_values(option) for option in field["anyOf"])
     if choices := field.get("enum") or ([field["const"]] if "const" in field else None):
-        return ", ".join(map(str, choices))
+        return ", ".join(f"`{choice}`" for choice in choices)
     bounds = (f"{sign} {field[key]:g}" for key, sign in _BOUNDS.items() if key in field)
-    return " ".join([field["type"], *bounds])
+    return " ".join([field.get("format", field["type"]), *bounds])
 
 
 if __name__ == "__main__":

@@ -1,41 +1,96 @@
 """Running a job from its input to its stored result."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import fields
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, fields, replace
+from typing import Any, NamedTuple
 
-from scaleclust.core.errors import InputError, ParameterError
+from scaleclust.core import events
+from scaleclust.core.errors import GateError, InputError, NotAResultError, ParameterError
 from scaleclust.engines.base import Engine
-from scaleclust.engines.loading import load
+from scaleclust.engines.loading import load_estimator
+from scaleclust.engines.previous import newest_result
 from scaleclust.jobs.job import Extras, Files, Job
 from scaleclust.neighbors.build import knn_graph
-from scaleclust.neighbors.parameters import NeighborParameters
+from scaleclust.neighbors.parameters import GraphParameters
+from scaleclust.runtime.checkpoints import kept_to_the_end
+from scaleclust.runtime.inputs import open_rows
+from scaleclust.storage.columns import read_labels
 from scaleclust.storage.location import Location
-from scaleclust.storage.publishing import check_output, keep_apart
-from scaleclust.storage.sources import Source, open_rows
+from scaleclust.storage.publishing import REJECTED, check_output, keep_apart
+from scaleclust.storage.results import StoredResult
+from scaleclust.storage.sources import IDS, Source
+
+Locate = Callable[[str], str]
+"""Turns a path that a job reads into one that may be opened, or refuses it."""
 
 _ARGUMENT_NAMES = {"labels": "y"}
+_COLUMNS = ("labels", "init_labels", "sample_weight", "truth")
 
 
-def run_job(job: Job) -> None:
-    """Fit and save. All that can be refused without computing is refused first."""
+class Prepared(NamedTuple):
+    estimator: Any
+    source: Source | None
+    inputs: dict[str, Any]
+    truth: Any
+
+
+def run_job(job: Job, locate: Locate = str) -> None:
+    """Fit, judge and save. All that can be refused without computing is refused first."""
+    job = job.dated()
+    estimator, source, inputs, truth = prepare(job, locate)
+    if job.previous:
+        place, output = Location.parse(locate(job.previous)), Location.parse(job.output)
+        inputs["previous"] = newest_result(place, job.engine, output)
+    with kept_to_the_end():
+        failed = estimator.fit(source, **inputs).judge(truth, **asdict(job.gates))
+        events.emit(events.Event(job.engine, "judge", measures=estimator.quality_))
+        # A result that has failed must not take the place of one that passed.
+        is_displaced = bool(failed) and _holds_a_pass(job.output)
+        path = f"{Location.parse(job.output)}{REJECTED}" if is_displaced else job.output
+        estimator.save(path, overwrite=job.overwrite)
+    if failed:
+        raise GateError(path, failed)
+
+
+def prepare(job: Job, locate: Locate = str) -> Prepared:
+    """Check a job and open its inputs."""
     estimator = job.estimator()
-    inputs = _arguments(job, estimator.fit, estimator)
-    source = _open(job.input, job.output, job, *inputs.values())
-    estimator.fit(source, **inputs).save(job.output, overwrite=job.overwrite)
+    named = _arguments(job, estimator.fit, estimator)
+    if job.gates.needs_truth and not job.truth:
+        raise ParameterError("The gates min_ari and min_nmi need the truth. Name it too.")
+    columns = [path for name in _COLUMNS if (path := getattr(job, name))]
+    source = _open(job.input and locate(job.input), job.output, job, columns)
+    beside = source.beside if source else {}
+
+    def found(given: str) -> Any:
+        if given in beside and given in columns:
+            return beside[given]
+        keep_apart(Location.parse(job.output), (Location.parse(path := locate(given)),))
+        return path
+
+    inputs = {argument: found(given) for argument, given in named.items()}
+    if job.ids and isinstance(beside.get(IDS, job.ids), str):
+        inputs["ids"] = found(job.ids)
+        if source:
+            source = replace(source, beside=beside | {IDS: inputs.pop("ids")})
+    truth = job.truth and found(job.truth)
+    if job.truth and source:
+        truth = read_labels(truth, source.shape[0], "true classes")
+    return Prepared(estimator, source, inputs, truth)
 
 
-def run_graph(source: str, output: str, parameters: NeighborParameters, files: Files) -> None:
+def run_graph(source: str, output: str, parameters: GraphParameters, files: Files) -> None:
     given = {
         key: value for key, value in parameters.checked().as_dict().items() if value is not None
     }
-    knn_graph(_open(source, output, files), **given).save(output, overwrite=files.overwrite)
+    with kept_to_the_end():
+        knn_graph(_open(source, output, files), **given).save(output, overwrite=files.overwrite)
 
 
 def run_cut(result: str, output: str, changes: dict[str, Any], *, overwrite: bool) -> None:
     _check_output(output, result, overwrite=overwrite)
-    estimator: Any = _load_estimator(result)
+    estimator: Any = load_estimator(Location.parse(result))
     if not hasattr(estimator, "cut"):
         raise InputError(f"The {estimator.engine_name} engine makes no tree to cut. Fit it again.")
     known = inspect.signature(estimator.cut).parameters
@@ -47,23 +102,26 @@ def run_cut(result: str, output: str, changes: dict[str, Any], *, overwrite: boo
 def run_predict(
     result: str, source: str | None, output: str, files: Files, graph: str | None
 ) -> None:
-    estimator = _load_estimator(result)
+    _check_output(output, result, graph, overwrite=files.overwrite)
+    estimator = load_estimator(Location.parse(result))
     inputs = _arguments(Extras(graph=graph), estimator.predict, estimator)
-    rows = _open(source, output, files, result, graph)
-    estimator.save_prediction(rows, output, overwrite=files.overwrite, **inputs)
+    rows = _open(source, output, files)
+    ids = None if rows else files.ids
+    estimator.save_prediction(rows, output, ids=ids, overwrite=files.overwrite, **inputs)
 
 
-def _load_estimator(result: str) -> Engine:
-    if not isinstance(estimator := load(result), Engine):
-        raise InputError(f"{result} is a graph, not a clustering. Give it to `fit --graph`.")
-    return estimator
+def _holds_a_pass(output: str) -> bool:
+    try:
+        return not StoredResult.open(Location.parse(output)).attributes.get("failed_gates")
+    except NotAResultError:
+        return False
 
 
 def _arguments(extras: Extras, method: Callable[..., Any], estimator: Engine) -> dict[str, str]:
-    """Return the extra inputs by the method's names for them, refusing any it would ignore."""
+    """Return the engine's extra inputs by the method's names, refusing any that it would ignore."""
     arguments = {}
     for name in (field.name for field in fields(Extras)):
-        if (path := getattr(extras, name)) is None:
+        if (path := getattr(extras, name)) is None or name in ("previous", "truth"):
             continue
         argument = _ARGUMENT_NAMES.get(name, name)
         ignored = argument == "y" and not estimator.learns_from_labels
@@ -73,11 +131,12 @@ def _arguments(extras: Extras, method: Callable[..., Any], estimator: Engine) ->
     return arguments
 
 
-def _open(source: str | None, output: str, files: Files, *others: str | None) -> Source | None:
-    _check_output(output, source, *others, overwrite=files.overwrite)
-    if source is None:
-        return None
-    return open_rows(source, files.key, missing_as_fill=files.missing_as_fill)
+def _open(
+    source: str | None, output: str, files: Files, beside: Sequence[str] = ()
+) -> Source | None:
+    _check_output(output, source, overwrite=files.overwrite)
+    reading = {f.name: getattr(files, f.name) for f in fields(Files) if f.name != "overwrite"}
+    return None if source is None else open_rows(source, beside=beside, **reading)
 
 
 def _check_output(output: str, *inputs: str | None, overwrite: bool) -> None:

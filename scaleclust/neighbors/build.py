@@ -2,6 +2,8 @@
 
 import os
 import warnings
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,10 +18,11 @@ from scaleclust.neighbors.exact import TREE_COLUMNS, is_dense_euclidean
 from scaleclust.neighbors.exchange import Plan, search_shards
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import empty_lists
-from scaleclust.neighbors.parameters import DEFAULT_NEIGHBORS, NeighborParameters
+from scaleclust.neighbors.parameters import DEFAULT_NEIGHBORS, GraphParameters, NeighborParameters
 from scaleclust.neighbors.searches import Search
 from scaleclust.neighbors.shadows import main_axes
 from scaleclust.neighbors.shards import Shards, make_shards
+from scaleclust.preprocessing.fitting import fit_transform
 from scaleclust.runtime import Blocks, Rows, Runtime, load_rows
 from scaleclust.runtime.space import TASK_BYTES
 from scaleclust.storage.location import Location
@@ -39,6 +42,7 @@ def knn_graph(
     random_state: int | None = None,
     *,
     recall: float = NeighborParameters.recall,
+    **preprocessing: Any,
 ) -> NeighborGraph:
     """Find each row's nearest neighbours, on threads or on the current Dask client.
 
@@ -54,9 +58,12 @@ def knn_graph(
         The seed. None means 0.
     recall
         The least share of true neighbours to find. 1 makes the search exact.
+    preprocessing
+        `normalize`, `standardize` and `pca`, as for the estimators that are to use the graph.
     """
-    parameters = NeighborParameters.from_dict(
-        {
+    parameters = GraphParameters.from_dict(
+        preprocessing
+        | {
             "n_neighbors": n_neighbors,
             "metric": metric,
             "random_state": random_state,
@@ -71,7 +78,8 @@ def knn_graph(
                 f"{rows.n_rows - 1} others. Ask for fewer."
             )
         runtime.identify(rows.fingerprint, parameters.as_dict())
-        return build_graph(runtime, rows, parameters).settled(runtime)
+        rows = fit_transform(runtime, rows, parameters).applied(runtime, rows)
+        return graph_for(runtime, rows, parameters).settled(runtime)
 
 
 def graph_for(
@@ -79,7 +87,9 @@ def graph_for(
 ) -> NeighborGraph:
     """Return the graph that an engine was given, checked against its input, or else a new one."""
     if given is None:
-        return build_graph(runtime, rows, parameters)
+        graph = runtime.checkpoint("graph", partial(build_graph, runtime, rows, parameters))
+        _warn_of_low_recall(graph.recall, parameters.recall)
+        return replace(graph, in_memory=rows.in_memory, inputs=rows.locations)
     if isinstance(given, str | os.PathLike):
         given = NeighborGraph.load(StoredResult.open(Location.parse(given)))
     if not isinstance(given, NeighborGraph):
@@ -89,11 +99,23 @@ def graph_for(
     if given.fingerprint != rows.fingerprint:
         raise InputError(
             f"The graph was built from other data ({len(given.node_of_row):,} rows; these are "
-            f"{rows.n_rows:,}, or differ in value or order). Build it again."
+            f"{rows.n_rows:,}, or differ in value, order or preprocessing). Build it again."
         )
     if parameters.metric not in (None, given.metric):
         raise ParameterError(f"metric is {parameters.metric}, but the graph's is {given.metric}.")
+    runtime.depend_on(given.describe(), given.diagnostics, given.node_of_row)
     return given.narrowed(parameters.n_neighbors or given.n_neighbors)
+
+
+def _warn_of_low_recall(recall: float, floor: float) -> None:
+    if recall < floor:
+        warnings.warn(
+            f"The neighbour search reached a recall of {recall:.3f}, under the floor of {floor}, "
+            "at its limit of effort: these rows have little structure for their number of columns. "
+            "Reduce the columns, or set recall=1 for an exact search in quadratic time.",
+            ScaleclustWarning,
+            stacklevel=2,
+        )
 
 
 class _Sample(NamedTuple):
@@ -191,12 +213,4 @@ def _search_to(
         lists, distances = search_shards(runtime, shards, plan, audit.nodes)
         if (recall := audit.recall(distances)) >= floor:
             break
-    else:
-        warnings.warn(
-            f"The neighbour search reached a recall of {recall:.3f}, under the floor of {floor}, "
-            "at its limit of effort: these rows have little structure for their number of columns. "
-            "Reduce the columns, or set recall=1 for an exact search in quadratic time.",
-            ScaleclustWarning,
-            stacklevel=2,
-        )
     return lists, recall, plan

@@ -1,6 +1,6 @@
 """Finding identical rows, which the graph holds as one node."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,8 +36,20 @@ def find_copies(runtime: Runtime, rows: Rows, metric: str) -> Copies:
         hashes[span], undefined[span], block_largest = result
         largest = max(largest, block_largest)
     metrics.refuse_undefined(metric, undefined)
-    table = np.full(2 ** int(1.5 * rows.n_rows).bit_length(), -1, np.int32)
-    return Copies(row_kernels.first_copies(hashes, table), largest)
+    return Copies(first_copies(hashes), largest)
+
+
+def first_copies(hashes: Array) -> Array:
+    """Return, for each row of two 64-bit words, the first that is equal to it."""
+    table = np.full(2 ** int(1.5 * len(hashes)).bit_length(), -1, np.int32)
+    return row_kernels.first_copies(hashes, table)
+
+
+def hash_rows(rows: Any) -> Array:
+    """Return two 64-bit words for each row."""
+    if isinstance(rows, np.ndarray):
+        return row_kernels.hash_dense((rows + 0.0).view(np.uint32))  # -0.0 must hash as 0.0
+    return row_kernels.hash_sparse(rows.indptr, rows.indices, rows.data[:, None].view(np.uint32))
 
 
 def require_defined(runtime: Runtime, rows: Rows, metric: str) -> None:
@@ -54,11 +66,6 @@ def _hash_rows(block: Matrix, metric: str) -> tuple[Array, Array, float]:
     if metrics.normalises(metric):
         # Multiples of one row differ by rounding once they are normalised.
         rows = rows.astype(np.float32, copy=False)
-    if isinstance(rows, np.ndarray):
-        values = rows + 0.0  # so that -0.0 hashes as 0.0
-        hashes = row_kernels.hash_dense(values.view(np.uint32))
-    else:
-        values = rows.data
-        hashes = row_kernels.hash_sparse(rows.indptr, rows.indices, values[:, None].view(np.uint32))
+    hashes, values = hash_rows(rows), rows if isinstance(rows, np.ndarray) else rows.data
     advance(rows=len(hashes))
     return hashes, undefined, float(max(values.max(initial=0), -values.min(initial=0)))

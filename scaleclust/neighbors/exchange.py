@@ -1,11 +1,11 @@
 """One search across all shards: rows search at home, visit other shards, and merge their lists."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, block_of, generator, group_by, stack
+from scaleclust.core.arrays import Array, block_of, generator, in_chunks, stack
 from scaleclust.core.events import advance
 from scaleclust.neighbors import kernels
 from scaleclust.neighbors.kernels import Cells, Lists
@@ -13,7 +13,7 @@ from scaleclust.neighbors.metrics import Space
 from scaleclust.neighbors.regions import Regions
 from scaleclust.neighbors.searches import Search, Visitors
 from scaleclust.neighbors.shards import Shards
-from scaleclust.runtime import Blocks, Gather, Keep, Runtime, Shuffle
+from scaleclust.runtime import Blocks, Gather, Keep, Mail, Runtime, Shuffle
 
 
 class Plan(NamedTuple):
@@ -56,12 +56,12 @@ def search_shards(
 
 def _search_home(
     cells: Cells, shard: int, first_node: int, regions: Regions, search: Search
-) -> tuple[Lists, list[Visitors | None]]:
+) -> tuple[Lists, Mail | None]:
     lists, radii, limits = search.at_home(cells)
     n_rows = len(lists.nodes)
     advance(rows=n_rows)
     if search.visit_gap == 0:
-        return lists, [None] * regions.n_shards
+        return lists, None
     travellers, hosts = [], []
     for tile in regions.tiles(n_rows):
         gaps = regions.gaps(cells.rows[tile], None if radii is None else radii[tile])
@@ -76,14 +76,12 @@ def _search_home(
     if radii is None:
         radii = np.full(n_rows, np.inf, np.float32)
     everyone = Visitors(np.arange(n_rows, dtype=np.int32) + first_node, cells.rows, radii, limits)
-    leaving = stack(travellers)
-    parties = group_by(stack(hosts), regions.n_shards)
-    return lists, [everyone.take(leaving[party]) if len(party) else None for party in parties]
+    return lists, Mail(stack(hosts), everyone, stack(travellers))
 
 
 def _meet_visitors(
     cells: Cells, home: Lists, parties: Iterable[Visitors], shard: int, bounds: Array, plan: Plan
-) -> tuple[Lists, list[Any]]:
+) -> tuple[Lists | None, Mail]:
     own_nodes = np.arange(bounds[shard], bounds[shard + 1], dtype=np.int32)
     lists, returned = None, []
     seeds = generator(plan.seed, "descent", shard)
@@ -99,21 +97,14 @@ def _meet_visitors(
         returned.append((meeting.guests, node_at[meeting.of_guests.nodes], meeting.of_guests[1]))
     advance(rows=len(own_nodes))
     guests, nodes, distances = map(stack, zip(*returned, strict=True))
-    homes = group_by(block_of(bounds, guests), len(bounds) - 1)
-    return lists, [(guests[m], Lists(nodes[m], distances[m])) if len(m) else None for m in homes]  # ty: ignore[invalid-explicit-return]
+    return lists, Mail(block_of(bounds, guests), (guests, Lists(nodes, distances)))
 
 
 def _waves(cells: Cells, parties: Iterable[Visitors], most_rows: int) -> Iterator[Visitors]:
-    """Join parties into waves of bounded size. With no visitors there is one empty wave."""
-    none = np.empty(0, np.float32)
-    nobody, waiting, size = Visitors(np.empty(0, np.int32), cells.rows[:0], none, none), [], 0
-    for party in parties:
-        if size and size + len(party.nodes) > most_rows:
-            yield Visitors(*map(stack, zip(*waiting, strict=True)))
-            waiting, size = [], 0
-        waiting.append(party)
-        size += len(party.nodes)
-    yield Visitors(*map(stack, zip(*(waiting or [nobody]), strict=True)))
+    """Regroup parties into waves of one size. With no visitors there is one empty wave."""
+    waves, none = in_chunks(parties, most_rows), np.empty(0, np.float32)
+    yield next(waves, None) or Visitors(np.empty(0, np.int32), cells.rows[:0], none, none)
+    yield from waves
 
 
 def _merge_lists(

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scaleclust.core.arrays import Array, block_bounds, bounds_of, group_by
+from scaleclust.core.arrays import Array, block_bounds, bounds_of, spans
 from scaleclust.core.errors import InputError, ParameterError
+from scaleclust.graphs.adjacency import localise
 from scaleclust.neighbors import kernels
 from scaleclust.neighbors.kernels import Lists
 from scaleclust.neighbors.metrics import Space
-from scaleclust.runtime import Blocks, Runtime
+from scaleclust.runtime import Blocks, Mail, Runtime
 from scaleclust.runtime.outputs import BlockArray, deliver
 from scaleclust.runtime.saving import save_result, stored_blocks, stored_values
+from scaleclust.runtime.sinks import same
 from scaleclust.storage.location import Location
 from scaleclust.storage.publishing import keep_apart
 from scaleclust.storage.results import StoredResult
@@ -173,6 +175,17 @@ class NeighborGraph:
             return self
         return replace(self, lists=self.lists.apply(_narrow, n_neighbors), n_neighbors=n_neighbors)
 
+    def localised(self, runtime: Runtime) -> tuple[Blocks, Blocks]:
+        """Return lists that number a block's own nodes first, and the node behind each number.
+
+        A task can then be sent the values of just the nodes that it needs.
+        """
+        pairs = self.lists.apply(_localised, self.first_nodes)
+        halos = Blocks(runtime.map(same, pairs.apply(itemgetter(1))))
+        return pairs.apply(itemgetter(0)), Blocks.on_driver(
+            _followed_by, Blocks(spans(self.bounds)), halos
+        )
+
     def settled(self, runtime: Runtime) -> "NeighborGraph":
         """Return the graph in a place that outlives the Dask client."""
         return replace(self, lists=runtime.settle(self.lists, self.n_nodes * self.width * 8))
@@ -198,9 +211,12 @@ class NeighborGraph:
             rows = np.argsort(self.node_of_row, kind="stable").astype(np.int32)
             members = (bounds_of(self.counts), rows)
         with Runtime.start("graph") as runtime, runtime.stage("row order"):
+            local, nodes = self.localised(runtime)
+            own_sizes = Blocks(np.diff(self.bounds).tolist())
+            rows = Blocks.on_driver(_rows_of_nodes, nodes, own_sizes, members, width)
             pieces = runtime.shuffle(
                 _send_to_rows,
-                *(self.lists, self.first_nodes, members, bounds, width),
+                *(local, rows, bounds, width),
                 n_parts=len(bounds) - 1,
                 nbytes=nbytes,
             )
@@ -220,17 +236,30 @@ def _narrow(lists: Lists, width: int) -> Lists:
     return Lists(*(np.ascontiguousarray(part[:, :width]) for part in lists))
 
 
-def _send_to_rows(
-    lists: Lists, first_node: int, members: tuple[Array, Array], bounds: Array, width: int
-) -> list[Any]:
-    n_rows = members[0][first_node + len(lists.nodes)] - members[0][first_node]
-    spelled = kernels.empty_lists(n_rows, width)
-    rows = kernels.lists_of_rows(lists, first_node, members, spelled)
-    groups = group_by(rows // bounds[1], len(bounds) - 1)
-    return [
-        (rows[g] % bounds[1], *(np.take(part, g, axis=0) for part in spelled)) if len(g) else None
-        for g in groups
-    ]
+def _localised(lists: Lists, first_node: int) -> tuple[Lists, Array]:
+    nodes = lists.nodes.copy()
+    return Lists(nodes, lists.distances), localise(nodes.ravel(), first_node, len(nodes))
+
+
+def _followed_by(own: slice, halo: Array) -> Array:
+    return np.concatenate([np.arange(own.start, own.stop, dtype=np.int32), halo])
+
+
+def _rows_of_nodes(
+    nodes: Array, n_own: int, members: tuple[Array, Array], width: int
+) -> tuple[Array, Array]:
+    """Return, as CSR, every row of a block's own nodes, and enough rows of the others."""
+    starts, rows = members
+    counts = starts[nodes + 1] - starts[nodes]
+    np.minimum(counts[n_own:], width, out=counts[n_own:])
+    local = bounds_of(counts)
+    return local, rows[np.repeat(starts[nodes] - local[:-1], counts) + np.arange(local[-1])]
+
+
+def _send_to_rows(lists: Lists, members: tuple[Array, Array], bounds: Array, width: int) -> Mail:
+    spelled = kernels.empty_lists(members[0][len(lists.nodes)], width)
+    rows = kernels.lists_of_rows(lists, 0, members, spelled)
+    return Mail(rows // bounds[1], (rows % bounds[1], *spelled))
 
 
 def _place_rows(pieces: Iterable[tuple[Array, Array, Array]], n_rows: int, width: int) -> Lists:

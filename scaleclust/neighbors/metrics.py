@@ -9,6 +9,7 @@ from scipy import sparse
 from scaleclust.core.arrays import Array, Matrix
 from scaleclust.core.errors import InputError, ParameterError
 from scaleclust.neighbors import row_kernels
+from scaleclust.preprocessing.transform import unit_rows
 
 _UNDEFINED_ON = {
     "cosine": "all zeros",
@@ -45,13 +46,7 @@ def normalised(metric: str, block: Any) -> tuple[Any, Array]:
     elif metric == "hellinger":
         undefined = (block < 0).sum(axis=1) > 0
         block = abs(block) ** 0.5
-    if sparse.issparse(block):
-        norms = np.sqrt(block.astype(np.float64).power(2).sum(axis=1))
-        block = block.copy()
-        block.data /= np.repeat(norms, np.diff(block.indptr))
-    else:
-        norms = np.sqrt(np.einsum("ij,ij->i", block, block, dtype=np.float64))
-        block = block / np.where(norms > 0, norms, 1).astype(block.dtype)[:, None]
+    block, norms = unit_rows(block)
     return block, undefined | (norms == 0)
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from scaleclust.core.parameters import Parameters
+from scaleclust.preprocessing.parameters import PreprocessingParameters
 
 MetricName = Literal[
     "euclidean",
@@ -32,3 +33,8 @@ class NeighborParameters(Parameters):
     """The distance between rows. By default Euclidean, or that of a given graph."""
     recall: Annotated[float, Field(gt=0, le=1)] = 0.98
     """The least share of true neighbours to find. 1 makes the search exact."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GraphParameters(NeighborParameters, PreprocessingParameters):
+    """A graph built with preprocessing serves the fits that ask for the same."""

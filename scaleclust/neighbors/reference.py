@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from scaleclust.core.arrays import Array, Matrix, generator
+from scaleclust.core.arrays import Array, Matrix, generator, matrix_arrays, stored_matrix
 from scaleclust.core.errors import InputError
 from scaleclust.core.events import advance
 from scaleclust.neighbors import kernels
 from scaleclust.neighbors.cells import search_cells, sort_into_cells
 from scaleclust.neighbors.exact import TREE_COLUMNS, exact_lists, is_dense_euclidean
+from scaleclust.neighbors.familiarity import Familiarity
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Cells, Lists
 from scaleclust.neighbors.metrics import Space
@@ -23,7 +24,7 @@ _VOTERS = 10
 _SEARCHED_IN_FULL = 4096
 _SPREAD = 0.5
 _DOUBT_WEIGHT = 200
-_CSR_PARTS = ("data", "indices", "indptr")
+_PILOTS = 400
 
 
 class Ballot(NamedTuple):
@@ -33,6 +34,7 @@ class Ballot(NamedTuple):
     cells: Cells
     labels: Array
     confidence: Array
+    familiarity: Familiarity | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Reference:
         confidence: Array,
     ) -> "Reference":
         """Keep all these rows if they fit. Else favour small clusters and the edges of clusters."""
-        size = int(min(MOST_ROWS, max(MOST_BYTES / 4 / rows.values_per_row, _VOTERS)))
+        size = _most_rows(rows)
         with runtime.stage("reference"):
             if len(numbers) > size:
                 keys = generator(0, "reference").random(len(numbers), np.float32)
@@ -71,23 +73,23 @@ class Reference:
             numbers = np.sort(numbers)
             return cls(numbers, space.prepare(rows.take(runtime, numbers)), space)
 
+    def is_full(self, rows: Rows) -> bool:
+        """Whether some rows had to be left out."""
+        return len(self.numbers) == _most_rows(rows)
+
     def arrays(self) -> dict[str, Array]:
-        if sparse.issparse(self.rows):
-            parts = {f"reference_{part}": getattr(self.rows, part) for part in _CSR_PARTS}
-        else:
-            parts = {"reference_rows": self.rows}
-        return parts | {"reference_numbers": self.numbers, "reference_centre": self.space.centre}
+        parts = {"reference_numbers": self.numbers, "reference_centre": self.space.centre}
+        return matrix_arrays("reference", self.rows) | parts
 
     def model(self) -> dict[str, Any]:
         return {"reference": {"metric": self.space.metric, "scale": self.space.scale}}
 
     @classmethod
     def restore(cls, arrays: dict[str, Any], model: dict[str, Any], n_columns: int) -> "Reference":
-        numbers, rows = arrays["reference_numbers"], arrays.get("reference_rows")
-        if rows is None:
-            parts = tuple(arrays[f"reference_{part}"] for part in _CSR_PARTS)
-            rows = sparse.csr_array(parts, shape=(len(numbers), n_columns))
-        return cls(numbers, rows, Space(centre=arrays["reference_centre"], **model["reference"]))
+        space = Space(centre=arrays["reference_centre"], **model["reference"])
+        return cls(
+            arrays["reference_numbers"], stored_matrix("reference", arrays, n_columns), space
+        )
 
     def ballot(self, labels: Array, confidence: Array) -> Ballot:
         """Index the rows. `labels` and `confidence` are per input row."""
@@ -100,9 +102,22 @@ class Reference:
         return Ballot(self.space, cells, labels[numbers], confidence[numbers])
 
 
+def wary(ballot: Ballot) -> Ballot:
+    """Return a ballot that gives low confidence to rows unlike its own."""
+    count = len(ballot.labels)
+    pilots = np.arange(0, count, count // _PILOTS + 1)
+    found = _nearest(ballot.cells.rows[pilots], ballot, pilots)
+    strangeness = np.maximum(_strangeness(found, ballot), -1) if count > 1 else np.empty(0)
+    return ballot._replace(familiarity=Familiarity.of(strangeness, least_edge=0))
+
+
+def _most_rows(rows: Rows) -> int:
+    return int(min(MOST_ROWS, max(MOST_BYTES / 4 / rows.values_per_row, _VOTERS)))
+
+
 def vote(block: Matrix, ballot: Ballot) -> tuple[Array, Array]:
     """Label rows by their nearest reference rows. A reference row gets its own label back."""
-    nodes, distances = _nearest(block, ballot)
+    nodes, distances = found = _nearest(_prepared(block, ballot), ballot)
     if (nodes[:, 0] < 0).any():
         raise InputError("Some values are so large that their distances overflow. Drop those rows.")
     # The fourth power lets the nearest rows decide, where the labels are finest.
@@ -111,20 +126,44 @@ def vote(block: Matrix, ballot: Ballot) -> tuple[Array, Array]:
     support = np.stack([(weights * (labels == mine[:, None])).sum(axis=1) for mine in labels.T])
     winner = labels[np.arange(len(labels)), support.argmax(axis=0)]
     backing = weights * (labels == winner[:, None]) * ballot.confidence[nodes]
+    confidence = np.minimum(backing.sum(axis=1) / weights.sum(axis=1), 1).astype(np.float32)
+    if ballot.familiarity:
+        confidence *= ballot.familiarity(_strangeness(found, ballot))
     advance(rows=len(winner))
-    return winner, np.minimum(backing.sum(axis=1) / weights.sum(axis=1), 1).astype(np.float32)
+    return winner, confidence
 
 
-def _nearest(block: Any, ballot: Ballot) -> Lists:
-    cells, metric = ballot.cells, ballot.space.search_metric
-    if sparse.issparse(block) != sparse.issparse(cells.rows):
+def _prepared(block: Any, ballot: Ballot) -> Any:
+    if sparse.issparse(block) != sparse.issparse(ballot.cells.rows):
         block = block.toarray() if sparse.issparse(block) else sparse.csr_array(block)
-    queries = ballot.space.prepare(block)
-    strangers = np.full(queries.shape[0], -1, np.int32)
+    return ballot.space.prepare(block)
+
+
+def _nearest(
+    queries: Any, ballot: Ballot, own: Array | None = None, spread: float = _SPREAD
+) -> Lists:
+    cells, metric = ballot.cells, ballot.space.search_metric
+    own = np.full(queries.shape[0], -1, np.int32) if own is None else own.astype(np.int32)
     few = len(ballot.labels) <= _SEARCHED_IN_FULL or queries.shape[1] <= TREE_COLUMNS
     if few or not is_dense_euclidean(metric, queries):
-        return exact_lists(metric, cells, queries, strangers, _VOTERS)
+        return exact_lists(metric, cells, queries, own, _VOTERS)
     lists = kernels.empty_lists(len(queries), _VOTERS)
-    search_cells(cells, queries, strangers, lists, _SPREAD)
+    search_cells(cells, queries, own, lists, spread)
     kernels.remeasure(queries, cells.rows, lists)
     return lists
+
+
+def _strangeness(found: Lists, ballot: Ballot) -> Array:
+    """Return the log of the distance to the nearest reference row, over that row's own radius."""
+    nearest, farthest = found.distances[:, 0], found.distances[:, -1]
+    strangeness = np.full(len(nearest), -np.inf, np.float32)
+    # The radius is at least the gap between the two, which spares most rows a second search.
+    (doubtful,) = np.nonzero(
+        (nearest > 0) & ~((nearest <= farthest - nearest) & np.isfinite(farthest))
+    )
+    if len(doubtful):
+        hosts, of_row = np.unique(found.nodes[doubtful, 0], return_inverse=True)
+        theirs = _nearest(ballot.cells.rows[hosts], ballot, hosts, spread=0)
+        radii = theirs.distances.max(axis=1, initial=1e-30, where=theirs.nodes >= 0)
+        strangeness[doubtful] = np.log(nearest[doubtful]) - np.log(radii[of_row])
+    return strangeness

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, Matrix, stack
+from scaleclust.core.arrays import Array, Matrix, stack, take_rows
 from scaleclust.neighbors import kernels
 from scaleclust.neighbors.cells import search_cells
 from scaleclust.neighbors.descent import Descent, descend
@@ -22,9 +22,6 @@ class Visitors(NamedTuple):
     """Only a row nearer than this would improve the visitor's list."""
     limits: Array
     """How far the visitor probes; see `Reach`."""
-
-    def take(self, chosen: Array) -> "Visitors":
-        return Visitors(*(field[chosen] for field in self))
 
 
 class Meeting(NamedTuple):
@@ -120,7 +117,7 @@ class SeededSearch(DescentSearch):
         seeds = Lists(
             *(stack([own, theirs[useful]]) for own, theirs in zip(home, found, strict=True))
         )
-        return self._descend(cells, visitors.take(useful), seeds, seed)
+        return self._descend(cells, take_rows(visitors, useful), seeds, seed)
 
     def diagnostics(self) -> dict[str, Any]:
         return super().diagnostics() | {"method": "seeded nn-descent", "spread": self.spread}

@@ -3,6 +3,7 @@
 from scaleclust.runtime.blocks import Blocks
 from scaleclust.runtime.rows import Rows, load_rows
 from scaleclust.runtime.runtime import Runtime
-from scaleclust.runtime.sinks import Gather, Keep, Shuffle
+from scaleclust.runtime.shuffles import Mail, Shuffle
+from scaleclust.runtime.sinks import Gather, Keep
 
-__all__ = ["Blocks", "Gather", "Keep", "Rows", "Runtime", "Shuffle", "load_rows"]
+__all__ = ["Blocks", "Gather", "Keep", "Mail", "Rows", "Runtime", "Shuffle", "load_rows"]

@@ -6,13 +6,17 @@ import uuid
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import distributed
 import psutil
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from scaleclust.core import events
 from scaleclust.core.errors import ResourceError
@@ -34,6 +38,7 @@ from scaleclust.storage.location import Location
 WORKER_WAIT_SECONDS = 300
 _TOPIC = "scaleclust-progress"
 _REPORT_SECONDS = 1.0
+_CENSUS_SECONDS = 5.0
 _IMPORT_ID = uuid.uuid4().hex
 _running: dict[str, "_Running"] = {}
 
@@ -44,22 +49,32 @@ class ClusterScheduler:
 
     def __init__(self, client: distributed.Client) -> None:
         self._client = client
-        self._require_workers()
-        workers = client.scheduler_info(n_workers=-1)["workers"].values()
-        self.n_workers = len(workers)
-        self.n_threads = sum(worker["nthreads"] for worker in workers)
+        workers = self._census()
         unlimited = psutil.virtual_memory().total // self.n_workers
         self.worker_memory = min(worker["memory_limit"] or unlimited for worker in workers)
-        self._scheduler_is_here = client.run_on_scheduler(_process) == _process()
-        client.subscribe_topic(_TOPIC, _on_progress)
+        with _scheduler_needed():
+            self._scheduler_is_here = client.run_on_scheduler(_process) == _process()
+            client.subscribe_topic(_TOPIC, _on_progress)
+
+    def _census(self) -> list[dict[str, Any]]:
+        """Count the workers, who may have joined or left."""
+        with _scheduler_needed():
+            while not (workers := self._client.scheduler_info(n_workers=-1)["workers"]):
+                self._require_workers()
+        self.n_workers, self._counted_at = len(workers), time.monotonic()
+        self.n_threads = sum(worker["nthreads"] for worker in workers.values())
+        return list(workers.values())
 
     def run(self, batches: list[Batch], stage: Stage) -> Iterator[list[list[Any]]]:
         """Yield each batch's outputs in order. Few are in flight, to bound the driver's memory."""
         in_flight: deque[_Running] = deque()
         try:
             for batch in batches:
-                in_flight.append(self._submit(batch, stage))
-                if len(in_flight) >= 3 * self.n_threads:
+                if time.monotonic() > self._counted_at + _CENSUS_SECONDS:
+                    self._census()
+                with _scheduler_needed():
+                    in_flight.append(self._submit(batch, stage))
+                while len(in_flight) >= 3 * self.n_threads:
                     yield self._finish(in_flight.popleft())
             while in_flight:
                 yield self._finish(in_flight.popleft())
@@ -115,14 +130,15 @@ class ClusterScheduler:
 
     def _finish(self, running: "_Running") -> list[list[Any]]:
         try:
-            receipt = self._result(running.receipt)
+            with _scheduler_needed():
+                receipt = self._result(running.receipt)
         finally:
             del _running[running.key]
         outputs, rows, edges = receipt.values[0]
         running.reach(rows, edges)
         parcels = map(Remote, running.parcels)
         return [
-            [next(parcels) for _ in range(sink.n_parcels)] if sink.n_parcels else values
+            [*islice(parcels, sink.n_parcels), *values]
             for sink, values in zip(running.batch.sinks, outputs, strict=True)
         ]
 
@@ -155,7 +171,9 @@ class ClusterScheduler:
         marker = folder / uuid.uuid4().hex
         marker.write(b"")
         try:
-            return all(self._client.run(os.path.exists, marker.path).values())
+            # A worker that dies meanwhile has no say.
+            answers = self._client.run(os.path.exists, marker.path, on_error="ignore")
+            return all(answers.values())
         finally:
             Path(marker.path).unlink()
 
@@ -168,6 +186,17 @@ class ClusterScheduler:
 
     def close(self) -> None:
         pass
+
+
+@contextmanager
+def _scheduler_needed() -> Generator[None]:
+    try:
+        yield
+    except (CancelledError, CommClosedError, ClosedClientError) as cause:
+        raise ResourceError(
+            "The Dask scheduler was lost, or cancelled the job. Once it is back, run the same job "
+            "again: it resumes."
+        ) from cause
 
 
 @dataclass
@@ -236,7 +265,7 @@ def _run(order: _Order, *dependencies: Any) -> Parcel:
     totals = [0, 0]
     with _worker_meter(order, totals) as meter:
         stored = list(zip(order.batch.sinks, order.batch.run(context, meter), strict=True))
-    outputs = [None if sink.n_parcels else values for sink, values in stored]
+    outputs = [sink.receipts(values) for sink, values in stored]
     parcels = [parcel for sink, values in stored for parcel in sink.parcels(values)]
     return Parcel([(outputs, *totals), *parcels])
 

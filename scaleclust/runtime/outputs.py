@@ -37,6 +37,22 @@ class BlockArray:
         return replace(self, blocks=runtime.settle(self.blocks, self.nbytes))
 
 
+def gathered(array: Array | BlockArray) -> Array:
+    """Bring an array to this process, with no runtime."""
+    return array if isinstance(array, np.ndarray) else stack(array.blocks)
+
+
+def values_at(array: Array | BlockArray, numbers: Array) -> Array:
+    """Return the entries with these rising numbers, holding one block at a time."""
+    if isinstance(array, np.ndarray):
+        return array[numbers]
+    groups = np.split(numbers, np.searchsorted(numbers, array.bounds[1:-1]))
+    return stack(
+        block[group - start]
+        for block, group, start in zip(array.blocks, groups, array.bounds, strict=False)
+    )
+
+
 def lazy(array: Array | BlockArray) -> Any:
     """Return a Dask array, which keeps alive whatever memory or scratch space it reads."""
     # Importing dask.array takes a while, and in-memory input never needs it.

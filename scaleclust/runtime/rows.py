@@ -2,9 +2,8 @@
 
 import json
 import math
-import sys
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -12,15 +11,16 @@ import numpy as np
 import xxhash
 from scipy import sparse
 
-from scaleclust.core.arrays import Array, Matrix, block_bounds, spans, stack
+from scaleclust.core.arrays import Array, Matrix, block_bounds, bounds_of, spans, stack
 from scaleclust.core.errors import InputError
 from scaleclust.core.events import advance
 from scaleclust.runtime.blocks import Blocks
+from scaleclust.runtime.inputs import DaskSource, open_rows
 from scaleclust.runtime.refs import Call, Deferred, Ref, Reused
 from scaleclust.runtime.runtime import Runtime
 from scaleclust.runtime.sinks import Gather, Keep
 from scaleclust.storage.location import Location
-from scaleclust.storage.sources import Source, float_type, open_rows
+from scaleclust.storage.sources import Source, float_type
 
 _BAND_BYTES = 128e6
 _CHUNKS_PER_BAND = 2
@@ -57,6 +57,12 @@ class Rows:
         """Cut an array with one entry per row to match the blocks."""
         return Blocks.split(values, self.bounds)
 
+    def where(self, is_wanted: Array) -> "Rows":
+        """Return some of the rows, at least one, where they lie."""
+        counts = np.add.reduceat(is_wanted, self.bounds[:-1], dtype=np.int64)
+        blocks = self.blocks.apply(getitem, self.split(is_wanted)).select(np.flatnonzero(counts))
+        return replace(self, blocks=blocks, bounds=bounds_of(counts[counts > 0]), fingerprint="")
+
     def take(self, runtime: Runtime, numbers: Array) -> Matrix:
         """Bring the rows with these numbers to the driver, in that order."""
         if (np.diff(numbers) < 0).any():
@@ -78,7 +84,7 @@ class _Scan(NamedTuple):
 
 def load_rows(runtime: Runtime, X: Any) -> Rows:
     """Check and hash any supported input in one pass, and hold it in memory if it fits."""
-    source = as_source(X)
+    source = open_rows(X)
     n_rows, n_columns = source.shape
     bounds = block_bounds(n_rows, source.values_per_row)
     nbytes = n_rows * source.values_per_row * source.dtype.itemsize
@@ -111,30 +117,6 @@ def load_rows(runtime: Runtime, X: Any) -> Rows:
     )
 
 
-class _DaskSource(Source):
-    pass
-
-
-def as_source(X: Any) -> Source:
-    dask_array = sys.modules.get("dask.array")
-    if dask_array is None or not isinstance(X, dask_array.Array):
-        return open_rows(X)
-    if np.isnan(X.shape).any():
-        X = X.copy().compute_chunk_sizes()
-    stored_values = None
-    if X.size and sparse.issparse(X.blocks[(0,) * X.ndim][:1].compute()):
-        counts = X.map_blocks(_count_stored, chunks=(1, 1), meta=np.empty((0, 0), int))
-        stored_values = int(counts.sum().compute())
-    chunk_rows = max(X.chunks[0]) if X.ndim else 1
-    return _DaskSource(
-        data=X, shape=X.shape, dtype=X.dtype, stored_values=stored_values, chunk_rows=chunk_rows
-    )
-
-
-def _count_stored(chunk: sparse.csr_array) -> Array:
-    return np.full((1, 1), chunk.nnz)
-
-
 def _read_in_bands(runtime: Runtime, source: Source, bounds: Array) -> Blocks:
     """Read runs of blocks at once where chunks are tall, so that few are decoded twice."""
     blocks, block_rows = spans(bounds), int(bounds[1])
@@ -155,7 +137,7 @@ def _read_in_bands(runtime: Runtime, source: Source, bounds: Array) -> Blocks:
 
 
 def _reader(source: Source, rows: slice) -> Ref:
-    if isinstance(source, _DaskSource):
+    if isinstance(source, DaskSource):
         return Deferred(source.data, rows)
     return Call(source.read, (rows,))
 

@@ -1,30 +1,30 @@
 """The passes that algorithms are written in."""
 
-import hashlib
-import json
 import math
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
-from functools import reduce
-from typing import TYPE_CHECKING, Any
+from functools import partial, reduce
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from scaleclust.core import events
-from scaleclust.core.arrays import spans
+from scaleclust.core.arrays import even_bounds, spans
 from scaleclust.core.errors import ResourceError
-from scaleclust.core.version import __version__
-from scaleclust.runtime import settings, sinks, space
+from scaleclust.runtime import settings, shuffles, sinks, space
 from scaleclust.runtime.batch import Batch, single_threaded_blas
 from scaleclust.runtime.blocks import Blocks, Lease, calls, cuts_of, leases_of
-from scaleclust.runtime.sinks import Gather, Keep, Shuffle, Sink
+from scaleclust.runtime.checkpoints import Checkpoints
+from scaleclust.runtime.shuffles import Hop, Shuffle
+from scaleclust.runtime.sinks import Gather, Keep, Sink
 from scaleclust.runtime.stage import Stage
 from scaleclust.runtime.threads import ThreadScheduler
-from scaleclust.storage.location import Location
 
 if TYPE_CHECKING:
     from scaleclust.runtime.cluster import ClusterScheduler
+
+Value = TypeVar("Value")
 
 _BLOCKS_PER_BATCH = 3
 _SMALL_BYTES, _DRIVER_BYTES = 16e6, 200e6
@@ -45,11 +45,12 @@ class Runtime:
         self.worker_memory = chosen.memory_limit or scheduler.worker_memory
         self.space = space.Space(
             space.holding_budget(self.worker_memory, scheduler.n_workers, scheduler.n_threads),
-            Location.parse(chosen.scratch) if chosen.scratch else None,
+            chosen.scratch_location,
             scheduler.sees,
         )
         self.timings: dict[str, dict[str, float]] = {}
         self._stage: Stage | None = None
+        self._checkpoints: Checkpoints | None = None
 
     @classmethod
     @contextmanager
@@ -58,7 +59,9 @@ class Runtime:
         scheduler = _current_scheduler()
         try:
             with single_threaded_blas():
-                yield cls(engine, scheduler)
+                yield (runtime := cls(engine, scheduler))
+            if runtime._checkpoints:
+                runtime._checkpoints.finish()
         finally:
             scheduler.close()
 
@@ -71,30 +74,40 @@ class Runtime:
         if self._stage is not None:
             yield self._stage
             return
-        stage = self._stage = Stage(self.engine, name, rows, self._emit)
-        token = events.meter.set(stage.count)
         try:
-            yield stage
+            with Stage.running(self.engine, name, rows, self._emit) as stage:
+                self._stage = stage
+                yield stage
         finally:
-            events.meter.reset(token)
             self._stage = None
-            stage.finish()
-            totals = self.timings.setdefault(name, {"seconds": 0.0, "rows": 0, "edges": 0})
-            for quantity in totals:
-                totals[quantity] += getattr(stage, quantity)
+        totals = self.timings.setdefault(name, {"seconds": 0.0, "rows": 0, "edges": 0})
+        for quantity in totals:
+            totals[quantity] += getattr(stage, quantity)
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Return every call's result, on the driver."""
         return list(self.stream(function, *arguments))
 
-    def stream(self, function: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
-        """Yield every call's result, so that the driver need not hold them all."""
-        for (values,) in self._run(function, arguments, (Sink(),), self._cuts(arguments)):
-            yield from values
+    def stream(
+        self, function: Callable[..., Any], *arguments: Any, each_bytes: float = 0
+    ) -> Iterator[Any]:
+        """Yield every call's result, so that the driver need not hold them all.
 
-    def sum(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        If results are large, `each_bytes` makes it compute only a few at a time.
+        """
+        n_blocks = len(next(a for a in arguments if isinstance(a, Blocks)))
+        at_once = max(int(_DRIVER_BYTES / max(each_bytes, 1)), self.scheduler.n_threads)
+        for wave in spans(even_bounds(n_blocks, at_once)):
+            some = arguments
+            if at_once < n_blocks:
+                members = range(wave.start, wave.stop)
+                some = tuple(a.select(members) if isinstance(a, Blocks) else a for a in arguments)
+            for (values,) in self._run(function, some, (Sink(),), self._cuts(some)):
+                yield from values
+
+    def sum(self, function: Callable[..., Any], *arguments: Any, each_bytes: float = 0) -> Any:
         """Add the results in block order: arrays, numbers, or tuples and lists of those."""
-        return reduce(_add, self.stream(function, *arguments))
+        return reduce(_add, self.stream(function, *arguments, each_bytes=each_bytes))
 
     def keep(self, function: Callable[..., Any], *arguments: Any, nbytes: float) -> Blocks:
         """Leave the results with the workers: in memory if `nbytes` fit, else in scratch."""
@@ -103,7 +116,7 @@ class Runtime:
     def shuffle(
         self, function: Callable[..., Any], *arguments: Any, n_parts: int, nbytes: float
     ) -> Blocks:
-        """Send piece i of every call's result to new block i. See `Shuffle`."""
+        """Send the rows of every call's `Mail` to the new blocks that they are addressed to."""
         return self.run(function, *arguments, into=(Shuffle(n_parts, nbytes),))[0]
 
     def run(
@@ -113,7 +126,14 @@ class Runtime:
         into: tuple[Gather | Keep | Shuffle, ...],
     ) -> list[Any]:
         """Make one pass of a function that returns a value for each destination in `into`."""
-        return self._run_into(function, arguments, [self._sink(request) for request in into])
+        chosen = [self._sink(request) for request in into]
+        results = self._run_into(function, arguments, chosen)
+        for index, request in enumerate(into):
+            if isinstance(request, Shuffle):
+                hop, relay = chosen[index][0].hop, partial(self._relay, request)
+                chosen[index] = (Sink(), None)
+                results[index] = shuffles.deliver_mail(results[index], hop, request.n_parts, relay)
+        return results
 
     def settle(self, blocks: Blocks, nbytes: float) -> Blocks:
         """Return the blocks in a place that outlives the Dask client, if there is one for them."""
@@ -122,13 +142,35 @@ class Runtime:
         with self.stage("settle"):
             if nbytes > _SMALL_BYTES and (place := self.space.scratch_folder("settled")):
                 sink = sinks.KeepInScratch(place[0])
-                return self._run_into(_same, (blocks,), [(sink, place[1])])[0]
-            return Blocks(self.map(_same, blocks)) if nbytes <= _DRIVER_BYTES else blocks
+                return self._run_into(sinks.same, (blocks,), [(sink, place[1])])[0]
+            return Blocks(self.map(sinks.same, blocks)) if nbytes <= _DRIVER_BYTES else blocks
 
     def identify(self, fingerprint: str, parameters: dict[str, Any]) -> None:
-        """Key this job's scratch data by its input, its parameters and the release."""
-        job = json.dumps([__version__, self.engine, fingerprint, parameters], sort_keys=True)
-        self.space.job_key = hashlib.sha256(job.encode()).hexdigest()[:16]
+        """Start keeping checkpoints, under a key of the input, the parameters and the release."""
+        self._checkpoints = Checkpoints([self.engine, fingerprint, parameters], self.space.scratch)
+
+    def depend_on(self, *values: Any) -> None:
+        """Add a further input, as arrays or JSON values, to the key of every later checkpoint."""
+        if self._checkpoints:
+            self._checkpoints.depend_on(values)
+
+    def checkpoint(self, name: str, compute: Callable[[], Value]) -> Value:
+        """Return what `compute` does, or what it did in an earlier attempt at this job.
+
+        The value may hold `Blocks`, and all that `scratch.encode` takes.
+        """
+        saved, save = self.progress(name)
+        if saved:
+            return saved[0]
+        save(value := compute())
+        return value
+
+    def progress(self, name: str) -> tuple[tuple[Any] | None, Callable[[Any], None]]:
+        """For a loop: return the state last saved, in a tuple, and a function that saves one."""
+        if not self._checkpoints:
+            return None, lambda _: None
+        slot = self._checkpoints.slot(name)
+        return self._checkpoints.restore(self, slot), partial(self._checkpoints.save, self, slot)
 
     def require(self, nbytes: float, what: str, remedy: str = "Give the workers more.") -> None:
         """Refuse to go on if one task needs more memory than a worker has."""
@@ -177,20 +219,26 @@ class Runtime:
         count = min(n_blocks, math.ceil(per_thread) * threads)
         return np.linspace(0, n_blocks, count + 1).round().astype(int).tolist()
 
-    def _sink(self, request: Gather | Keep | Shuffle) -> tuple[Sink, Lease | None]:
+    def _sink(
+        self, request: Gather | Keep | Shuffle, hop: Hop | None = None
+    ) -> tuple[Any, Lease | None]:
         if isinstance(request, Gather):
             return Sink(), None
-        stage = self._stage.name if self._stage else "blocks"
-        if not self.space.fits(request.nbytes) and (place := self.space.scratch_folder(stage)):
-            kind = sinks.KeepInScratch if isinstance(request, Keep) else sinks.ShuffleInScratch
-            return kind(place[0]), place[1]
+        stage, is_remote = self._stage.name if self._stage else "blocks", self.scheduler.is_remote
+        place = None if self.space.fits(request.nbytes) else self.space.scratch_folder(stage)
         # Workers that share no scratch store hold it all, and Dask spills to their own disks.
-        lease = self.space.hold(request.nbytes)
-        if not self.scheduler.is_remote:
-            return (sinks.KeepHere() if isinstance(request, Keep) else sinks.ShuffleHere()), lease
+        lease = place[1] if place else self.space.hold(request.nbytes)
         if isinstance(request, Keep):
-            return sinks.KeepOnWorkers(), lease
-        return sinks.ShuffleOnWorkers(self.batch_cuts(request.n_parts)), lease
+            in_memory = sinks.KeepOnWorkers() if is_remote else sinks.KeepHere()
+            return sinks.KeepInScratch(place[0]) if place else in_memory, lease
+        if is_remote and not place:
+            hop = hop or Hop.first(request.n_parts, shuffles.MOST_HOLES_ON_WORKERS)
+            return shuffles.SortOnWorkers(hop, self.batch_cuts(hop.n_holes)), lease
+        hop = hop or Hop.first(request.n_parts, shuffles.MOST_HOLES)
+        return shuffles.SortInScratch(hop, place[0]) if place else shuffles.SortHere(hop), lease
+
+    def _relay(self, request: Shuffle, pieces: Blocks, hop: Hop) -> shuffles.Pigeonholes:
+        return self._run_into(shuffles.joined_mail, (pieces,), [self._sink(request, hop)])[0]
 
     def _emit(self, event: events.Event) -> None:
         events.emit(event)
@@ -215,7 +263,3 @@ def _add(total: Any, term: Any) -> Any:
         return total + term
     sums = [_add(a, b) for a, b in zip(total, term, strict=True)]
     return getattr(total, "_make", type(total))(sums)
-
-
-def _same(block: Any) -> Any:
-    return block

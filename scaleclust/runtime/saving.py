@@ -112,4 +112,4 @@ def stored_values(result: results.StoredResult, name: str) -> Array:
     """Read a stored array whole."""
     if name in result.attributes["block_bounds"]:
         return np.concatenate(list(stored_blocks(result, name).blocks))
-    return result.read(result.array(name))
+    return result.values(name)

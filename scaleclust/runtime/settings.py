@@ -7,12 +7,18 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 from scaleclust.core.errors import ParameterError
+from scaleclust.storage.location import Location
 
 
 class Settings(NamedTuple):
     scratch: str | os.PathLike[str] | None = None
     memory_limit: int | None = None
     threads: int | None = None
+    checkpoint_seconds: float = 5.0
+
+    @property
+    def scratch_location(self) -> Location | None:
+        return Location.parse(self.scratch) if self.scratch else None
 
 
 current: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039
@@ -24,6 +30,7 @@ def resources(
     scratch: str | os.PathLike[str] | None = None,
     memory_limit: int | str | None = None,
     threads: int | None = None,
+    checkpoint_seconds: float | None = None,
 ) -> Generator[None]:
     """Set the resources of the jobs started inside a ``with`` block.
 
@@ -37,12 +44,17 @@ def resources(
         machine or the workers report.
     threads
         How many threads to use when there is no Dask client. By default, one for each core.
+    checkpoint_seconds
+        A finished stage is saved if at least this much work would be lost without it. By default 5.
     """
     if threads is not None and threads < 1:
         raise ParameterError(f"threads is {threads}; give 1 or more.")
     outer = current.get()
     limit = outer.memory_limit if memory_limit is None else parse_memory(memory_limit)
-    token = current.set(Settings(scratch or outer.scratch, limit, threads or outer.threads))
+    seconds = outer.checkpoint_seconds if checkpoint_seconds is None else checkpoint_seconds
+    token = current.set(
+        Settings(scratch or outer.scratch, limit, threads or outer.threads, seconds)
+    )
     try:
         yield
     finally:

@@ -1,20 +1,14 @@
 """Where the outputs of a pass go: to the driver, to the workers' memory, or to scratch."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from scaleclust.core.arrays import Array, nbytes_of, spans
+from scaleclust.core.arrays import nbytes_of, spans
 from scaleclust.runtime.blocks import Blocks, Lease
-from scaleclust.runtime.refs import Call, DriverCall, Ref
+from scaleclust.runtime.refs import Call, Ref
 from scaleclust.storage import scratch
 from scaleclust.storage.location import Location
-
-_CONCURRENT_READS = 8
 
 
 class Gather(NamedTuple):
@@ -26,16 +20,6 @@ class Keep(NamedTuple):
 
     nbytes: float
     """About how large all its blocks are together."""
-
-
-class Shuffle(NamedTuple):
-    """Regroup this output, a list with one piece (or None) for each of `n_parts` new blocks.
-
-    A new block is an iterable, to be read once, of its pieces in the order of their senders.
-    """
-
-    n_parts: int
-    nbytes: float
 
 
 class Parcel:
@@ -58,11 +42,15 @@ class Sink:
         return value
 
     def parcels(self, stored: list[Any]) -> list[Parcel]:
-        """In a task: pack all that it holds into the `n_parcels` that stay on the worker."""
+        """In a task: pack what it holds into the `n_parcels` that stay on the worker."""
         return []
 
+    def receipts(self, stored: list[Any]) -> list[Any]:
+        """In a task on a worker: return what the driver gets."""
+        return stored
+
     def collect(self, batches: list[list[Any]], cuts: list[int], leases: set[Lease]) -> Any:
-        """On the driver: assemble each batch's stored values, or its references to parcels."""
+        """On the driver: assemble each batch's references to parcels, followed by its receipts."""
         return list(chain.from_iterable(batches))
 
 
@@ -71,17 +59,14 @@ class KeepHere(Sink):
         return Blocks(chain.from_iterable(batches), None, leases)
 
 
-class ShuffleHere(Sink):
-    def collect(self, batches: list[list[Any]], cuts: list[int], leases: set[Lease]) -> Blocks:
-        parts = zip(*chain.from_iterable(batches), strict=True)
-        return Blocks(([p for p in pieces if p is not None] for pieces in parts), None, leases)
-
-
 class KeepOnWorkers(Sink):
     n_parcels = 1
 
     def parcels(self, stored: list[Any]) -> list[Parcel]:
         return [Parcel(stored)]
+
+    def receipts(self, stored: list[Any]) -> list[Any]:
+        return []
 
     def collect(self, batches: list[list[Ref]], cuts: list[int], leases: set[Lease]) -> Blocks:
         refs = [
@@ -92,80 +77,35 @@ class KeepOnWorkers(Sink):
         return Blocks(refs, cuts, leases)
 
 
-class ShuffleOnWorkers(Sink):
-    """Each sending task makes one parcel for each receiving task, not one for each block."""
-
-    def __init__(self, part_cuts: list[int]) -> None:
-        self.part_cuts = part_cuts
-        self.n_parcels = len(part_cuts) - 1
-
-    def parcels(self, stored: list[Any]) -> list[Parcel]:
-        parts = list(zip(*stored, strict=True))
-        return [Parcel(parts[span]) for span in spans(self.part_cuts)]
-
-    def collect(self, batches: list[list[Ref]], cuts: list[int], leases: set[Lease]) -> Blocks:
-        refs = [
-            Call(_unpack_pieces, (index, *(parcels[receiver] for parcels in batches)))
-            for receiver, span in enumerate(spans(self.part_cuts))
-            for index in range(span.stop - span.start)
-        ]
-        return Blocks(refs, self.part_cuts, leases)
-
-
 @dataclass
 class KeepInScratch(Sink):
     folder: Location
 
     def store(self, value: Any, block: int) -> int:
-        return int(scratch.write_values(self.folder / str(block), [(value,)])[-1])
+        return write_block(value, block, self.folder)
 
     def collect(self, batches: list[list[int]], cuts: list[int], leases: set[Lease]) -> Blocks:
-        sizes = enumerate(chain.from_iterable(batches))
-        refs = (Call(_read_block, (self.folder / str(block), size)) for block, size in sizes)
-        return Blocks(refs, None, leases)
-
-
-@dataclass
-class ShuffleInScratch(Sink):
-    folder: Location
-
-    def store(self, value: Sequence[Any], block: int) -> Array:
-        return scratch.write_values(self.folder / str(block), value)
-
-    def collect(self, batches: list[list[Array]], cuts: list[int], leases: set[Lease]) -> Blocks:
-        bounds = np.stack(list(chain.from_iterable(batches)))
-        refs = (
-            Call(_read_pieces, (self.folder, DriverCall(_byte_ranges, (bounds, part))))
-            for part in range(bounds.shape[1] - 1)
+        return Blocks(
+            stored_blocks(self.folder, list(chain.from_iterable(batches))).refs, None, leases
         )
-        return Blocks(refs, None, leases)
+
+
+def same(block: Any) -> Any:
+    return block
+
+
+def write_block(value: Any, block: int, folder: Location) -> int:
+    """Store one block, and return its size."""
+    return int(scratch.write_values(folder / str(block), [(value,)])[-1])
+
+
+def stored_blocks(folder: Location, sizes: list[int]) -> Blocks:
+    return Blocks(Call(_read_block, (folder / str(i), size)) for i, size in enumerate(sizes))
 
 
 def _unpack(parcel: Parcel, index: int) -> Any:
     return parcel.values[index]
 
 
-def _unpack_pieces(index: int, *parcels: Parcel) -> list[Any]:
-    return [piece for parcel in parcels for piece in parcel.values[index] if piece is not None]
-
-
 def _read_block(location: Location, size: int) -> Any:
     return scratch.read_value(location, 0, size)[0]
-
-
-def _byte_ranges(bounds: Array, part: int) -> list[list[int]]:
-    (senders,) = np.nonzero(bounds[:, part + 1] > bounds[:, part])
-    return np.column_stack([senders, bounds[senders, part : part + 2]]).tolist()
-
-
-def _read_pieces(folder: Location, ranges: list[list[int]]) -> Iterator[Any]:
-    def read(sender_and_range: Iterable[int]) -> Any:
-        sender, start, stop = sender_and_range
-        return scratch.read_value(folder / str(sender), start, stop)
-
-    if folder.is_local:
-        yield from map(read, ranges)
-        return
-    with ThreadPoolExecutor(_CONCURRENT_READS) as pool:
-        for first in range(0, len(ranges), _CONCURRENT_READS):
-            yield from pool.map(read, ranges[first : first + _CONCURRENT_READS])

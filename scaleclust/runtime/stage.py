@@ -2,9 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import contextmanager
+from typing import Any
 
-from scaleclust.core.events import Event
+from scaleclust.core.events import Event, meter
 
 _HEARTBEAT_SECONDS = 0.5
 
@@ -26,6 +28,18 @@ class Stage:
         self._heartbeat = threading.Thread(target=self._beat, daemon=True)
         self._report()
         self._heartbeat.start()
+
+    @classmethod
+    @contextmanager
+    def running(cls, *arguments: Any) -> Generator["Stage"]:
+        """Start a stage, towards which `events.advance` counts inside the block."""
+        stage = cls(*arguments)
+        token = meter.set(stage.count)
+        try:
+            yield stage
+        finally:
+            meter.reset(token)
+            stage.finish()
 
     def count(self, rows: int, edges: int) -> None:
         with self._lock:

@@ -31,13 +31,13 @@ class ThreadScheduler:
         self.n_threads = threads or dask.system.CPU_COUNT
         self.worker_memory = _available_memory()
         self._pool = ThreadPoolExecutor(self.n_threads, "scaleclust")
-        self._closed = threading.Event()
 
     def run(self, batches: list[Batch], stage: Stage) -> Iterator[list[list[Any]]]:
         """Yield each batch's outputs in order. One graph at a time bounds what waits here."""
+        stopped = threading.Event()
 
         def meter(rows: int, edges: int) -> None:
-            if self._closed.is_set():
+            if stopped.is_set():
                 raise CancelledError
             stage.count(rows, edges)
 
@@ -47,9 +47,11 @@ class ThreadScheduler:
             graph = {key: Task(key, partial(_run, batches[key[1]], meter)) for key in keys}
             try:
                 yield from dask.threaded.get(graph, keys, pool=self._pool)
-            except (Exception, KeyboardInterrupt):
+            except (Exception, KeyboardInterrupt, SystemExit):
                 # No task may go on writing while the caller clears up after the error.
+                stopped.set()
                 self.close()
+                self._pool = ThreadPoolExecutor(self.n_threads, "scaleclust")
                 raise
 
     def sees(self, _folder: Location) -> bool:
@@ -59,7 +61,6 @@ class ThreadScheduler:
         pass
 
     def close(self) -> None:
-        self._closed.set()
         self._pool.shutdown(cancel_futures=True)
 
 

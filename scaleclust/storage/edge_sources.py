@@ -11,12 +11,13 @@ from scipy import sparse
 from scaleclust.core.arrays import Array, even_bounds
 from scaleclust.core.errors import InputError, InputTypeError
 from scaleclust.storage import zarr_arrays
-from scaleclust.storage.location import Location, explained
+from scaleclust.storage.location import Location
 from scaleclust.storage.publishing import MARK
 
 _PART_EDGES = 2**20
 _END_NAMES = (("sources", "targets"), ("source", "target"), ("src", "dst"), ("row", "col"))
 _WEIGHT_NAMES = ("weights", "weight", "data")
+_FILL_REMEDY = "write it with config={'write_empty_chunks': True}"
 _FORMS = (
     "Give a square matrix, an edge list of shape (edges, 2) or (edges, 3), or a Zarr group of "
     "indptr and indices, of sources and targets, or of edges."
@@ -135,7 +136,8 @@ def open_edges(graph: Any) -> EdgeSource:
         if array is not None:
             zarr_arrays.require_numbers(array, name)
         if isinstance(array, zarr.Array):
-            _require_every_chunk(array, name)
+            part = f"{name}/{array.basename}" if array.basename else name
+            zarr_arrays.require_every_chunk(array, part, _FILL_REMEDY)
     return source
 
 
@@ -202,15 +204,3 @@ def _require_length(length: int, name: str, *arrays: Any) -> None:
                 f"{name} has {array.basename} of shape {array.shape}, where ({length},) is "
                 "needed. Write it again."
             )
-
-
-def _require_every_chunk(array: Any, name: str) -> None:
-    with explained(f"list the chunks of {name}", InputError):
-        absent = zarr_arrays.absent_rows(array)
-    if absent:
-        raise InputError(
-            f"{name} is missing {absent[0]} chunk(s) of {array.basename or 'its edges'}, the first "
-            f"in rows {absent[1].start} to {absent[1].stop - 1}. Copy it again. Zarr also omits "
-            f"chunks that hold only the fill value ({array.fill_value}): if that is the case "
-            "here, write it with config={'write_empty_chunks': True}."
-        )

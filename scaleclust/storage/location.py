@@ -1,6 +1,9 @@
 """A folder on disk or a prefix on S3."""
 
+import errno
+import io
 import os
+import posixpath
 import shutil
 import uuid
 from collections.abc import Generator, Iterator
@@ -8,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, BinaryIO
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -18,7 +22,9 @@ from zarr import storage
 from zarr.abc.store import Store
 
 from scaleclust.core.arrays import Array
-from scaleclust.core.errors import InputError, ScaleclustError
+from scaleclust.core.errors import InputError, ResourceError, ScaleclustError
+
+_BUFFER_BYTES = 2**22
 
 
 @dataclass(frozen=True)
@@ -50,11 +56,19 @@ class Location:
         return self.path if self.bucket is None else f"s3://{self.bucket}/{self.path}"
 
     def __truediv__(self, name: str) -> "Location":
-        return Location(f"{self.path}/{name.strip('/')}", self.bucket)
+        return Location(posixpath.join(self.path, name.strip("/")), self.bucket)
 
     @property
     def is_local(self) -> bool:
         return self.bucket is None
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.path.rpartition("/")[0] or ("/" if self.is_local else ""), self.bucket)
 
     def beside(self, suffix: str) -> "Location":
         """Return the sibling whose name is this one's plus `suffix`."""
@@ -84,6 +98,32 @@ class Location:
         except FileNotFoundError:
             return None
 
+    def is_file(self) -> bool:
+        if self.is_local:
+            return Path(self.path).is_file()
+        try:
+            return bool(obstore.head(self.objects, self.path))
+        except FileNotFoundError:
+            return False
+
+    def open(self) -> BinaryIO:
+        """Open the object at this very location for reading."""
+        if self.is_local:
+            return Path(self.path).open("rb")
+        return io.BufferedReader(_RangeReader(self), _BUFFER_BYTES)
+
+    def children(self) -> list[str]:
+        """Return the names of the folders directly under this location."""
+        if self.is_local:
+            folder = Path(self.path)
+            return (
+                [entry.name for entry in folder.iterdir() if entry.is_dir()]
+                if folder.is_dir()
+                else []
+            )
+        listed = obstore.list_with_delimiter(self.objects, self.path or None)
+        return [prefix.rpartition("/")[2] for prefix in listed["common_prefixes"]]
+
     def read_range(self, start: int, stop: int) -> Array:
         """Return some of the object's bytes, as a writable array."""
         if self.is_local:
@@ -98,9 +138,12 @@ class Location:
             return
         partial = Path(f"{self.path}.{uuid.uuid4().hex}")
         partial.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.writelines(parts)
-        partial.replace(self.path)
+        try:
+            with partial.open("wb") as file:
+                file.writelines(parts)
+            partial.replace(self.path)
+        finally:
+            partial.unlink(missing_ok=True)
 
     def names(self) -> Iterator[str]:
         """Yield the key of every object under this location, relative to it."""
@@ -108,12 +151,36 @@ class Location:
         for batch in obstore.list(self.objects, prefix, chunk_size=1000):
             yield from (entry["path"].removeprefix(prefix) for entry in batch)
 
+    def delete(self) -> None:
+        """Delete the object at this very location."""
+        obstore.delete(self.objects, self.path)
+
     def remove(self) -> None:
         """Delete everything under this location."""
         if self.is_local:
             shutil.rmtree(self.path, ignore_errors=True)
         else:
             obstore.delete(self.objects, [(self / name).path for name in self.names()])
+
+
+class _RangeReader(io.RawIOBase):
+    """obstore's own reader lacks the methods that pyarrow and gzip expect of a file."""
+
+    def __init__(self, location: Location) -> None:
+        self._file = obstore.open_reader(location.objects, location.path)
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        content = memoryview(self._file.read(min(len(buffer), self._file.size - self._file.tell())))
+        buffer[: len(content)] = content
+        return len(content)
 
 
 @lru_cache(maxsize=16)
@@ -129,4 +196,6 @@ def explained(action: str, error: type[ScaleclustError]) -> Generator[None]:
         yield
     except (OSError, BaseError) as cause:
         reason = str(cause).strip().partition("\n")[0]
+        if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise ResourceError(f"Cannot {action}: {reason}. Free some space.") from cause
         raise error(f"Cannot {action}: {reason}") from cause

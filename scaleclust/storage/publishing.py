@@ -19,9 +19,11 @@ from obstore.exceptions import AlreadyExistsError, PreconditionError
 
 from scaleclust.core.errors import OutputError
 from scaleclust.storage.location import Location, explained
+from scaleclust.storage.tenancy import Tenancy, remove_abandoned
 
 ROOT = "zarr.json"
 MARK = "scaleclust"
+STAGING, REJECTED = ".staging-", ".rejected"
 CLAIM_EXPIRES_SECONDS = 15.0
 _COPIES_PER_RENEWAL = 16
 _REPLACED, _CLAIM = ".scaleclust-replaced", ".scaleclust-claim"
@@ -31,6 +33,11 @@ def keep_apart(output: Location, inputs: tuple[Location, ...]) -> None:
     for source in inputs:
         if source.holds(output) or output.holds(source):
             raise OutputError(f"The output {output} overlaps the input {source}. Write elsewhere.")
+
+
+def is_unfinished(name: str) -> bool:
+    """Return whether a folder's name is that of a result on its way in or out."""
+    return STAGING in name or name.endswith(_REPLACED)
 
 
 def check_output(output: Location, *, overwrite: bool) -> None:
@@ -47,11 +54,16 @@ def check_output(output: Location, *, overwrite: bool) -> None:
 def publishing(output: Location, *, overwrite: bool) -> Generator[Location]:
     """Yield a staging place, and make what the block writes there the output."""
     check_output(output, overwrite=overwrite)
+    remove_abandoned(output.parent, f"{output.name}{STAGING}")
     attempt = uuid.uuid4().hex
-    staging = output.beside(f".staging-{attempt}")
+    staging = output.beside(STAGING + attempt)
     with explained(f"write to {output}", OutputError):
         try:
-            yield staging
+            tenancy = Tenancy(staging)
+            try:
+                yield staging
+            finally:
+                tenancy.end()
             if output.is_local:
                 _rename_folder(staging, output, overwrite)
                 return
@@ -168,7 +180,7 @@ class _Claim:
         self._mode = {"e_tag": stored["e_tag"]}
 
     def release(self) -> None:
-        obstore.delete(self.location.objects, self.location.path)
+        self.location.delete()
 
 
 def _claim_objects(output: Location, attempt: str, overwrite: bool) -> _Claim:
@@ -204,13 +216,13 @@ def _restore_objects(output: Location) -> None:
 
 
 def _copy_objects(output: Location, claim: _Claim) -> None:
-    staging, objects = output.beside(f".staging-{claim.attempt}"), output.objects
+    staging, objects = output.beside(STAGING + claim.attempt), output.objects
     names = sorted(set(staging.names()) - {ROOT})
 
     def copy(name: str) -> None:
         obstore.copy(objects, (staging / name).path, (output / name).path)
 
-    obstore.delete(objects, (output / ROOT).path)
+    (output / ROOT).delete()
     obstore.delete(objects, [(output / name).path for name in set(output.names()) - set(names)])
     with ThreadPoolExecutor(_COPIES_PER_RENEWAL) as pool:
         for start in range(0, len(names), _COPIES_PER_RENEWAL):

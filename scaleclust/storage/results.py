@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -10,16 +11,23 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 from scaleclust.core.arrays import Array
-from scaleclust.core.errors import CorruptDataError, InputError, OutputError
+from scaleclust.core.errors import CorruptDataError, InputError, NotAResultError, OutputError
 from scaleclust.storage import zarr_arrays
 from scaleclust.storage.location import Location, explained
+from scaleclust.storage.migrations import upgraded
 from scaleclust.storage.publishing import MARK, ROOT
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def create_array(
-    location: Location, shape: tuple[int, ...], dtype: Any, chunks: tuple[int, ...], axes: list[str]
+    location: Location,
+    shape: tuple[int, ...],
+    dtype: Any,
+    chunks: tuple[int, ...],
+    axes: list[str],
+    *,
+    compressed: bool = True,
 ) -> Any:
     """Create one array of a result, without the root group, which comes last."""
     is_number = np.dtype(dtype).kind in "biuf"
@@ -28,7 +36,7 @@ def create_array(
         shape=shape,
         dtype=dtype if is_number else str,
         chunks=tuple(max(size, 1) for size in chunks),
-        compressors=[BloscCodec(cname="lz4", clevel=1), Crc32cCodec()],
+        compressors=[BloscCodec(cname="lz4", clevel=1)] * compressed + [Crc32cCodec()],
         dimension_names=axes,
         config={"write_empty_chunks": True},
     )
@@ -40,6 +48,12 @@ def write_part(array: Any, part: Any, values: Array) -> None:
         array[part] = values
 
 
+def shorten(array: Any, n_rows: int) -> None:
+    """Set the length of an array that has no chunk beyond it. Zarr's `resize` visits them all."""
+    shape = (n_rows, *array.shape[1:])
+    zarr_arrays.awaited(array.async_array.resize(shape, delete_outside_chunks=False))
+
+
 def write_manifest(location: Location, attributes: dict[str, Any], arrays: dict[str, Any]) -> None:
     """Commit a result, once every chunk of its arrays is seen to be there."""
     for name, array in arrays.items():
@@ -47,6 +61,7 @@ def write_manifest(location: Location, attributes: dict[str, Any], arrays: dict[
             raise OutputError(f"Part of {name!r} never reached {location}. Check the storage.")
     attributes = json.loads(json.dumps(attributes, default=lambda value: value.tolist()))
     attributes = _without_non_finite(attributes) | {"format_version": FORMAT_VERSION}
+    attributes["created"] = datetime.now(UTC).isoformat(timespec="microseconds")
     attributes["arrays"] = {name: _metadata_checksum(location / name) for name in arrays}
     attributes[MARK] = {"checksum": _checksum(attributes)}
     zarr.create_group(location.zarr_store(read_only=False), attributes=attributes)
@@ -72,19 +87,21 @@ class StoredResult:
 
     location: Location
     attributes: dict[str, Any]
+    implied: dict[str, Array]
+    """Arrays that the result's format did not yet store."""
 
     @classmethod
     def open(cls, location: Location) -> "StoredResult":
         with explained(f"open {location}", InputError):
             root = (location / ROOT).read()
         if root is None:
-            raise InputError(f"There is no whole result at {location}. Check the path.")
+            raise NotAResultError(f"There is no whole result at {location}. Check the path.")
         try:
             attributes = json.loads(root).get("attributes", {})
         except ValueError as cause:
             raise CorruptDataError(f"{location / ROOT} is damaged: {cause}") from cause
         if MARK not in attributes:
-            raise InputError(f"{location} is Zarr data, but not a scaleclust result.")
+            raise NotAResultError(f"{location} is Zarr data, but not a scaleclust result.")
         if (version := attributes.get("format_version", 0)) > FORMAT_VERSION:
             raise InputError(
                 f"{location} has format {version}, and this release reads up to {FORMAT_VERSION}. "
@@ -92,7 +109,7 @@ class StoredResult:
             )
         if attributes[MARK].get("checksum") != _checksum(attributes):
             raise CorruptDataError(f"The attributes of {location} were damaged or edited.")
-        return cls(location, attributes)
+        return cls(location, *upgraded(attributes))
 
     def array(self, name: str) -> Any:
         """Open one array, having checked that none of its chunks is lost."""
@@ -104,6 +121,12 @@ class StoredResult:
         if absent := zarr_arrays.absent_rows(array):
             raise CorruptDataError(f"{self.location / name} has lost {absent[0]} chunk(s).")
         return array
+
+    def has(self, name: str) -> bool:
+        return name in self.attributes["arrays"] or name in self.implied
+
+    def values(self, name: str) -> Array:
+        return self.implied[name] if name in self.implied else self.read(self.array(name))
 
     def read(self, array: Any, part: Any = ...) -> Array:
         """Read from an opened array, unless the result has since been replaced or removed."""

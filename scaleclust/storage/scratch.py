@@ -4,9 +4,12 @@ One object holds several values end to end, so that a shuffle writes one object 
 reader fetches only its own byte range.
 """
 
+import dataclasses
 import importlib
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,10 @@ from scaleclust.core.arrays import Array, bounds_of
 from scaleclust.core.errors import CorruptDataError, ResourceError
 from scaleclust.storage.location import Location, explained
 
+Record = list[bytes | memoryview]
+Other = Callable[[Any], Any] | None
+"""Turns any other kind of value into JSON, or back."""
+
 _ALIGNMENT = 64
 # A record is a checksum, the size of its JSON header, the header, and the arrays.
 _PREFIX_BYTES = 16
@@ -24,7 +31,7 @@ _PREFIX_BYTES = 16
 
 def write_values(location: Location, values: Sequence[Any]) -> Array:
     """Store the values in one object and return their byte bounds. None takes no space."""
-    records = [[] if value is None else _encode(value) for value in values]
+    records = [[] if value is None else encode(value) for value in values]
     with explained(f"write scratch data to {location}", ResourceError):
         location.write(*(part for record in records for part in record))
     return bounds_of(sum(map(len, record)) for record in records)
@@ -32,19 +39,21 @@ def write_values(location: Location, values: Sequence[Any]) -> Array:
 
 def read_value(location: Location, start: int, stop: int) -> Any:
     with explained(f"read scratch data from {location}", ResourceError):
-        record = location.read_range(start, stop)
-    checksum, header_size = (
-        int.from_bytes(record[at : at + 8].tobytes(), "little") for at in (0, 8)
-    )
-    if xxhash.xxh3_64_intdigest(record[8:].data) != checksum:
-        raise CorruptDataError(f"The scratch data at {location} are damaged. Run the job again.")
-    header_end = _PREFIX_BYTES + header_size
-    return _rebuild(json.loads(record[_PREFIX_BYTES:header_end].tobytes()), record[header_end:])
+        return decode(location.read_range(start, stop), location)
 
 
-def _encode(value: Any) -> list[bytes | memoryview]:
-    buffers: list[bytes | memoryview] = []
-    header = json.dumps(_describe(value, buffers)).encode()
+def digest(value: Any) -> bytes:
+    """Return a 128-bit hash of anything that can be stored."""
+    total = xxhash.xxh3_128()
+    for part in encode(value):
+        total.update(part)
+    return total.digest()
+
+
+def encode(value: Any, other: Other = None) -> Record:
+    """Encode arrays, CSR matrices, JSON values, and our own tuples, dataclasses and enums."""
+    buffers: Record = []
+    header = json.dumps(_describe(value, buffers, other)).encode()
     header += b" " * (-(len(header) + _PREFIX_BYTES) % _ALIGNMENT)
     parts = [len(header).to_bytes(8, "little"), header, *buffers]
     checksum = xxhash.xxh3_64()
@@ -53,32 +62,81 @@ def _encode(value: Any) -> list[bytes | memoryview]:
     return [checksum.intdigest().to_bytes(8, "little"), *parts]
 
 
-def _describe(value: Any, buffers: list[bytes | memoryview]) -> Any:
+def decode(content: Array | bytes, location: Location, other: Other = None) -> Any:
+    record = content if isinstance(content, np.ndarray) else np.frombuffer(content, np.uint8).copy()
+    checksum, header_size = (
+        int.from_bytes(record[at : at + 8].tobytes(), "little") for at in (0, 8)
+    )
+    if xxhash.xxh3_64_intdigest(record[8:].data) != checksum:
+        raise CorruptDataError(f"The scratch data at {location} are damaged. Run the job again.")
+    header_end = _PREFIX_BYTES + header_size
+    header = json.loads(record[_PREFIX_BYTES:header_end].tobytes())
+    return _rebuild(header, record[header_end:], other)
+
+
+def _describe(value: Any, buffers: Record, other: Other) -> Any:
     """Return the value as JSON, with its arrays appended to `buffers`."""
-    if isinstance(value, np.ndarray):
+
+    def each(values: Any) -> list[Any]:
+        return [_describe(one, buffers, other) for one in values]
+
+    kind = [type(value).__module__, type(value).__name__]
+    if isinstance(value, np.ndarray) and value.dtype.kind not in "OT":
         offset = sum(map(len, buffers))
         buffers += [value.ravel().view(np.uint8).data, bytes(-value.nbytes % _ALIGNMENT)]
         return {"array": value.dtype.str, "shape": value.shape, "offset": offset}
-    if sparse.issparse(value):
-        parts = (value.data, value.indices, value.indptr)
-        return {"csr": _describe(parts, buffers), "shape": [int(size) for size in value.shape]}
     if isinstance(value, tuple | list):
-        kind = type(value)
-        fields = [_describe(field, buffers) for field in value]
-        return {"fields": fields, "module": kind.__module__, "type": kind.__name__}
-    return value.item() if isinstance(value, np.generic) else value
+        return {"fields": each(value), "type": kind}
+    if isinstance(value, Enum):
+        return {"member": value.value, "type": kind}
+    if isinstance(value, np.generic):
+        return {"scalar": value.item(), "dtype": value.dtype.str}
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, dict):
+        return {"keys": each(value), "values": each(value.values())}
+    if sparse.issparse(value):
+        parts = each((value.data, value.indices, value.indptr))
+        return {"csr": parts, "shape": [int(size) for size in value.shape]}
+    if dataclasses.is_dataclass(value):
+        named = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {"attributes": _describe(named, buffers, other), "type": kind}
+    if other is None:
+        raise TypeError(f"A {kind[1]} cannot be stored in scratch.")
+    return {"other": other(value)}
 
 
-def _rebuild(description: Any, body: Array) -> Any:
+def _rebuild(description: Any, body: Array, other: Other) -> Any:
+    def each(descriptions: list[Any]) -> list[Any]:
+        return [_rebuild(one, body, other) for one in descriptions]
+
     match description:
         case {"array": dtype, "shape": shape, "offset": offset}:
-            count = int(np.prod(shape))
-            return np.frombuffer(body, dtype, count, offset).reshape(shape)
+            return np.frombuffer(body, dtype, math.prod(shape), offset).reshape(shape)
+        case {"fields": fields, "type": [module, name]} if module.startswith("scaleclust."):
+            return tuple.__new__(_our_class(module, name), each(fields))
+        case {"fields": fields, "type": [_, name]}:
+            return each(fields) if name == "list" else tuple(each(fields))
+        case {"scalar": value, "dtype": dtype}:
+            return np.dtype(dtype).type(value)
+        case {"member": value, "type": kind}:
+            return next(member for member in _our_class(*kind) if member.value == value)
+        case {"keys": keys, "values": values}:
+            return dict(zip(each(keys), each(values), strict=True))
         case {"csr": parts, "shape": shape}:
-            return sparse.csr_array(tuple(_rebuild(parts, body)), shape=tuple(shape))
-        case {"fields": fields, "module": module, "type": name}:
-            values = [_rebuild(field, body) for field in fields]
-            if module.startswith("scaleclust."):
-                return tuple.__new__(getattr(importlib.import_module(module), name), values)
-            return values if name == "list" else tuple(values)
+            return sparse.csr_array(tuple(each(parts)), shape=tuple(shape))
+        case {"attributes": attributes, "type": kind}:
+            instance = object.__new__(_our_class(*kind))
+            vars(instance).update(_rebuild(attributes, body, other))
+            return instance
+        case {"other": described} if other:
+            return other(described)
     return description
+
+
+def _our_class(module: str, name: str) -> Any:
+    is_ours = module.startswith("scaleclust.") and "__" not in module
+    found = getattr(importlib.import_module(module), name, None) if is_ours else None
+    if not isinstance(found, type) or found.__module__ != module:
+        raise CorruptDataError(f"The scratch data name an unknown type, {name}. Run the job again.")
+    return found

@@ -1,7 +1,7 @@
 """Where the input's rows live, and how to read a range of them."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,11 @@ from scipy import sparse
 from scaleclust.core.arrays import MAX_ROWS, Array, Matrix
 from scaleclust.core.errors import InputError, InputTypeError
 from scaleclust.storage import zarr_arrays
-from scaleclust.storage.location import Location, explained
+from scaleclust.storage.location import Location
+from scaleclust.storage.publishing import MARK
+
+ROWS, IDS = "X", "ids"
+_FILL_REMEDY = "pass --missing-as-fill, or missing_as_fill=True to open_rows"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,6 +34,16 @@ class Source:
     column_names: list[str] | None = None
     locations: tuple[Location, ...] = ()
     """Where the rows are stored, if that is known: no result may be written there."""
+    beside: dict[str, Any] = field(default_factory=dict)
+    """Other values that each row has, not yet read. Any ids are under `IDS`."""
+    has_given_ids: bool = False
+    """Whether the user named the ids, rather than the input implying them."""
+    lease: Any = None
+    """Keeps a converted copy of the input in being."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A task that reads rows needs neither of these.
+        return vars(self) | {"beside": {}, "lease": None}
 
     def __post_init__(self) -> None:
         if len(self.shape) != 2:
@@ -87,29 +101,19 @@ def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
-def open_rows(X: Any, key: str | None = None, *, missing_as_fill: bool = False) -> Source:
-    """Describe an input without reading its rows.
-
-    Parameters
-    ----------
-    X
-        A Zarr path, URL, array or group; a NumPy array; a data frame; or a SciPy sparse matrix.
-    key
-        The array's name inside a Zarr group, such as ``"obsm/X_pca"``.
-    missing_as_fill
-        Read an absent Zarr chunk as the fill value rather than refuse it.
-    """
-    if isinstance(X, Source):
-        return X
+def open_matrix(X: Any, key: str | None, beside: list[str], missing_as_fill: bool) -> Source:
+    """Describe Zarr or in-memory rows, and find the named arrays or columns beside them."""
     if isinstance(X, str | os.PathLike):
         location = Location.parse(X)
-        name = str(location / key if key else location)
-        source = _zarr_source(zarr_arrays.open_node(location, key), name, missing_as_fill)
+        source = _in_zarr(
+            zarr_arrays.open_node(location), key, str(location), beside, missing_as_fill
+        )
         return replace(source, locations=(location,))
     if isinstance(X, zarr.Array | zarr.Group):
-        return _zarr_source(
-            zarr_arrays.member(zarr_arrays.anchored(X), key, "X"), "X", missing_as_fill
-        )
+        return _in_zarr(zarr_arrays.anchored(X), key, "X", beside, missing_as_fill)
+    if found := [name for name in beside if name in list(getattr(X, "columns", ()))]:
+        source = open_matrix(X.drop(columns=found), key, [], missing_as_fill)
+        return replace(source, beside={name: X[name] for name in found})
     if hasattr(X, "columns") and hasattr(X, "sparse"):
         X = X.sparse.to_coo()
     if sparse.issparse(X):
@@ -146,6 +150,26 @@ def _numbers(X: Any) -> Array:
     return array
 
 
+def _in_zarr(root: Any, key: str | None, name: str, beside: list[str], as_fill: bool) -> Source:
+    attributes = root.attrs
+    found = {n: root[n] for n in beside if zarr_arrays.has_member(root, n)}
+    is_imported = attributes.get("kind") == "rows" and MARK in attributes and key in (None, ROWS)
+    if is_imported:
+        key, found = ROWS, found | {n: root[at] for n, at in attributes["beside"].items()}
+    elif attributes.get("encoding-type") == "anndata" and not (key or "").startswith("var"):
+        found |= _row_names(root)
+    node = zarr_arrays.member(root, key, name)
+    source = _zarr_source(node, f"{name}/{key.strip('/')}" if key else name, as_fill)
+    return replace(
+        source, beside=found, column_names=attributes["column_names"] if is_imported else None
+    )
+
+
+def _row_names(anndata: Any) -> dict[str, Any]:
+    index = f"obs/{anndata['obs'].attrs.get('_index')}" if "obs" in anndata else "obs"
+    return {IDS: anndata[index]} if index in anndata else {}
+
+
 def _zarr_source(node: Any, name: str, missing_as_fill: bool) -> Source:
     if isinstance(node, zarr.Array):
         rows = zarr_arrays.stored_shape(node)[0] if node.ndim else 1
@@ -153,6 +177,8 @@ def _zarr_source(node: Any, name: str, missing_as_fill: bool) -> Source:
             data=node, name=name, shape=node.shape, dtype=node.dtype, chunk_rows=rows
         )
         must_be_whole = {name: node}
+    elif node.attrs.get("encoding-type") == "csc_matrix":
+        raise InputError(f"{name} is stored by columns (CSC). Save it by rows, with .tocsr().")
     elif node.attrs.get("encoding-type") == "csr_matrix":
         data, indices, indptr = (
             zarr_arrays.member(node, part, name) for part in ("data", "indices", "indptr")
@@ -169,39 +195,5 @@ def _zarr_source(node: Any, name: str, missing_as_fill: bool) -> Source:
         raise InputError(f"{name} is a group, not an array. {zarr_arrays.list_arrays(node)}")
     if not missing_as_fill:
         for array_name, array in must_be_whole.items():
-            _require_every_chunk(array, array_name)
+            zarr_arrays.require_every_chunk(array, array_name, _FILL_REMEDY)
     return source
-
-
-def _require_every_chunk(array: Any, name: str) -> None:
-    with explained(f"list the chunks of {name}", InputError):
-        absent = zarr_arrays.absent_rows(array)
-    if absent:
-        count, rows = absent
-        raise InputError(
-            f"{name} is missing {count} chunk(s), the first in rows {rows.start} to "
-            f"{rows.stop - 1}. Zarr also omits chunks that hold only the fill value "
-            f"({array.fill_value}). If that is the case here, pass --missing-as-fill, or "
-            "missing_as_fill=True to open_rows; otherwise copy the data again."
-        )
-
-
-def read_labels(labels: Any, n_rows: int, what: str = "labels") -> Array:
-    """Return one value per row from an array, a Zarr path or a result's path.
-
-    An absent chunk is ordinary here: it holds only the fill value.
-    """
-    if isinstance(labels, str | os.PathLike):
-        labels = zarr_arrays.open_node(Location.parse(labels))
-    if isinstance(labels, zarr.Group):
-        if "labels" not in labels:
-            raise InputError(f"The {what} are a group. {zarr_arrays.list_arrays(labels)}")
-        labels = labels["labels"]
-    if isinstance(labels, zarr.Array):
-        labels = zarr_arrays.read_part(labels, ..., what)
-    values = np.asarray(labels)
-    if values.shape != (n_rows,):
-        raise InputError(
-            f"The {what} have shape {values.shape}; give one for each of {n_rows} rows."
-        )
-    return values

@@ -29,10 +29,16 @@ def open_node(location: Location, key: str | None = None) -> Any:
         raise InputError(f"The Zarr metadata at {location} cannot be read: {cause}") from cause
 
 
+def has_member(node: Any, key: str) -> bool:
+    """Return whether a group holds `key`. A path that leads out of the group is no key."""
+    is_key = not (key.startswith("/") or {"", ".", ".."} & set(key.rstrip("/").split("/")))
+    return is_key and isinstance(node, zarr.Group) and key.rstrip("/") in node
+
+
 def member(node: Any, key: str | None, name: str) -> Any:
     if not key:
         return node
-    if not (isinstance(node, zarr.Group) and key.strip("/") in node):
+    if not has_member(node, key.strip("/")):
         raise InputError(f"{name} has no {key!r}. {list_arrays(node)}")
     return node[key.strip("/")]
 
@@ -42,7 +48,8 @@ def _open_root(location: Location) -> Any:
         return zarr.open(location.zarr_store(read_only=True), mode="r")
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(
-            f"There is no Zarr array or group at {location}. Check the path."
+            f"There is no Zarr array or group at {location}, nor a Parquet, CSV or .npy file. "
+            "Check the path."
         ) from None
 
 
@@ -73,6 +80,12 @@ def stored_shape(array: Any) -> tuple[int, ...]:
     return array.shards or array.chunks
 
 
+def awaited(coroutine: Any) -> Any:
+    # A thread of its own, because the caller's may already run an event loop.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
+
+
 def absent_rows(array: Any) -> tuple[int, slice] | None:
     """Return how many chunks are not stored and the rows of the first, or None if all are."""
     prefix = f"{array.path}/" if array.path else ""
@@ -84,9 +97,7 @@ def absent_rows(array: Any) -> tuple[int, slice] | None:
         # Zarr reads an empty shard, as a failed copy leaves, like an absent one.
         return {key for key in keys if await array.store.getsize(key)}
 
-    # A thread of its own, because the caller's may already run an event loop.
-    with ThreadPoolExecutor(1) as pool:
-        stored = pool.submit(asyncio.run, list_keys()).result()
+    stored = awaited(list_keys())
     chunk = stored_shape(array)
     grid = [math.ceil(size / step) for size, step in zip(array.shape, chunk, strict=True)]
     key_of = array.metadata.encode_chunk_key
@@ -97,6 +108,20 @@ def absent_rows(array: Any) -> tuple[int, slice] | None:
             stop = min(start + chunk[0], array.shape[0]) if position else 1
             return max(math.prod(grid) - len(present), 1), slice(start, stop)
     return None
+
+
+def require_every_chunk(array: Any, name: str, if_fill: str) -> None:
+    """Refuse a half-copied array. `if_fill` is the remedy where chunks were omitted on purpose."""
+    with explained(f"list the chunks of {name}", InputError):
+        absent = absent_rows(array)
+    if absent:
+        count, rows = absent
+        raise InputError(
+            f"{name} is missing {count} chunk(s), the first in rows {rows.start} to "
+            f"{rows.stop - 1}. Zarr also omits chunks that hold only the fill value "
+            f"({array.fill_value}). If that is the case here, {if_fill}; otherwise copy the data "
+            "again."
+        )
 
 
 def read_part(array: Any, part: Any, name: str) -> Array:

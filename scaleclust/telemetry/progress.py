@@ -72,6 +72,8 @@ class _Bars:
         self._bars: dict[str, tuple[progress.TaskID, _Tally]] = {}
 
     def __call__(self, event: Event) -> None:
+        if event.measures:
+            return
         if event.note:
             self._display.console.print(event.note)
             return

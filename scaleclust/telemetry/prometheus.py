@@ -1,9 +1,12 @@
 """Throughput counters, in the default registry, which Dask's /metrics endpoints serve."""
 
+import math
+import os
 import threading
 from collections.abc import Generator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from scaleclust.core.errors import ParameterError
@@ -19,7 +22,11 @@ _lock = threading.Lock()
 
 def record(event: Event) -> None:
     with _lock:
-        counters = _counters()
+        counters, quality = _counters(), _quality()
+    if event.note or event.measures:
+        for measure, value in (event.measures or {}).items():
+            quality.labels(event.engine, measure).set(math.nan if value is None else value)
+        return
     for quantity, counter in counters.items():
         counter.labels(event.engine, event.stage).inc(getattr(event, quantity))
 
@@ -32,6 +39,29 @@ def _counters() -> dict[str, Any]:
         quantity: Counter(f"scaleclust_{quantity}", text, ["engine", "stage"])
         for quantity, text in _HELP.items()
     }
+
+
+@cache
+def _quality() -> Any:
+    from prometheus_client import Gauge
+
+    return Gauge("scaleclust_quality", "A measure of the latest result.", ["engine", "measure"])
+
+
+@contextmanager
+def writing(path: str) -> Generator[None]:
+    """Write this process's metrics at the end of the block, for node_exporter to collect."""
+    from prometheus_client import CollectorRegistry, write_to_textfile
+
+    if not os.access(Path(path).parent, os.W_OK):
+        raise ParameterError(f"Cannot write metrics to {path}. Name a file in a writable folder.")
+    try:
+        yield
+    finally:
+        ours = CollectorRegistry()
+        for collector in (*_counters().values(), _quality()):
+            ours.register(collector)
+        write_to_textfile(path, ours)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import numpy as np
 
 from scaleclust.core.errors import InputError
 from scaleclust.core.events import advance
+from scaleclust.runtime import Mail
 
 
 class Moments(NamedTuple):
@@ -26,8 +27,7 @@ def doubled(block):
 
 
 def by_remainder(block, n_parts):
-    pieces = [block[block % n_parts == part] for part in range(n_parts)]
-    return [piece if len(piece) else None for piece in pieces], len(block)
+    return Mail(block % n_parts, block), len(block)
 
 
 def joined(pieces):

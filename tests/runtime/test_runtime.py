@@ -50,6 +50,18 @@ def test_keep_then_shuffle(runtime, nbytes):
         np.testing.assert_array_equal(part, 2 * VALUES[remainder == 2 * VALUES % 6])
 
 
+@pytest.mark.parametrize("nbytes", [FITS, DOES_NOT_FIT])
+def test_a_wide_shuffle_goes_in_hops(runtime, nbytes, monkeypatch):
+    for limit in ("MOST_HOLES", "MOST_HOLES_ON_WORKERS"):
+        monkeypatch.setattr(f"scaleclust.runtime.shuffles.{limit}", 3)
+    blocks = Blocks.split(VALUES, BOUNDS[::2])
+    parts, _ = runtime.run(passes.by_remainder, blocks, 11, into=(Shuffle(13, nbytes), Gather()))
+    for remainder, part in enumerate(runtime.map(passes.joined, parts)):
+        np.testing.assert_array_equal(part, VALUES[remainder == VALUES % 11])
+    assert len(parts) == 13
+    assert max(len(list(pieces)) for pieces in parts) <= 3
+
+
 def test_a_tasks_error_reaches_the_caller(runtime):
     with pytest.raises(sc.InputError, match="no good"):
         runtime.map(passes.refuse, Blocks.split(VALUES, BOUNDS))

@@ -9,7 +9,7 @@ from scaleclust.core.errors import InputError, ParameterError
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.csbm.features import FeatureMap
 from scaleclust.engines.csbm.model import Model, signal_to_noise
-from scaleclust.engines.csbm.network import Network, chosen_graph
+from scaleclust.engines.csbm.network import Network
 from scaleclust.engines.csbm.passes import Partition
 from scaleclust.engines.csbm.rounds import Fit, Refiner
 from scaleclust.engines.csbm.search import best_fit
@@ -17,7 +17,7 @@ from scaleclust.engines.csbm.selection import best_count, penalised_objective
 from scaleclust.engines.csbm.shares import MOST_CLUSTERS
 from scaleclust.neighbors.reference import Reference
 from scaleclust.runtime import Rows, Runtime
-from scaleclust.storage.sources import read_labels
+from scaleclust.storage.columns import read_labels
 
 if TYPE_CHECKING:
     from scaleclust.engines.csbm.estimator import ContextualSBM
@@ -30,7 +30,6 @@ def cluster(
 ) -> Clustering:
     if rows is None and graph is None:
         raise InputError("There are neither features nor a graph. Give X, graph, or both.")
-    graph = chosen_graph(runtime, rows, options, graph)
     with runtime.stage("feature map"):
         mapping = FeatureMap.fit(runtime, rows, options.features, options.seed) if rows else None
     network = Network.build(runtime, rows, mapping, graph)
@@ -55,6 +54,7 @@ def cluster(
         arrays=arrays,
         model=model,
         diagnostics=diagnostics | search,
+        is_pointwise="reference" in model,
     )
 
 
@@ -101,7 +101,7 @@ def _require_room(runtime: Runtime, network: Network, n_clusters: int) -> None:
 
 def _given_labels(given: Any, n_nodes: int, n_clusters: int | None) -> tuple[Array, int]:
     """Return labels from 0, with -1 for unknown, and their number. Ids are kept if they fit."""
-    labels = read_labels(getattr(given, "labels_", given), n_nodes, "init_labels")
+    labels = read_labels(given, n_nodes, "init_labels")
     if labels.dtype.kind not in "biuf" or (labels != np.floor(labels)).any() or labels.min() < -1:
         raise InputError("init_labels must be whole numbers from 0, with -1 for unknown.")
     if not len(ids := np.unique(labels[labels >= 0])):

@@ -8,9 +8,11 @@ from pydantic import Field
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError
+from scaleclust.core.pictures import BlockMatrix, Curves, Picture
 from scaleclust.engines.base import label_blocks
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.csbm.choices import FeatureKind, Init, Method
+from scaleclust.engines.fitting import Start
 from scaleclust.engines.graph_engine import GraphEngine
 from scaleclust.runtime import Rows, Runtime
 
@@ -43,7 +45,16 @@ class ContextualSBM(GraphEngine):
     max_clusters: Annotated[int, Field(ge=2)] = 24
     """The most clusters to try when their number is not given."""
 
-    def fit(self, X: Any, y: Any = None, *, graph: Any = None, init_labels: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        graph: Any = None,
+        init_labels: Any = None,
+        ids: Any = None,
+        previous: Any = None,
+    ) -> Self:
         """Cluster the nodes.
 
         Parameters
@@ -57,12 +68,16 @@ class ContextualSBM(GraphEngine):
             kNN graph of `X`.
         init_labels
             Labels to start from, with -1 for unknown: an array, a fitted estimator or a path.
+        ids
+            An id for each row, or the name of a column or array of `X` that holds them.
+        previous
+            A fitted estimator, a result or a folder of results, whose cluster ids are kept.
         """
-        return self._fit(X, graph=graph, init_labels=init_labels)
+        return self._fit(X, graph=graph, init_labels=init_labels, ids=ids, previous=previous)
 
     def predict(self, X: Any, *, graph: Any = None) -> Any:
         """Return the labels of a new graph's nodes, or of rows with no graph."""
-        return self._apply(X, lambda runtime, rows: self._predict(runtime, rows, graph=graph)[0])
+        return self.predict_with_confidence(X, graph=graph)[0]
 
     @property
     def connectivity_(self) -> Array:
@@ -75,7 +90,9 @@ class ContextualSBM(GraphEngine):
         arrays = self._clustering.arrays
         if not len(terms := arrays.get("feature_terms", ())):
             return arrays["means"]
-        means = np.zeros((len(arrays["means"]), self.n_features_in_))
+        means = np.zeros(
+            (len(arrays["means"]), self._origin.parameters.get("pca") or self.n_features_in_)
+        )
         means[:, terms] = arrays["means"]
         return means
 
@@ -106,6 +123,24 @@ class ContextualSBM(GraphEngine):
         from scaleclust.engines.csbm.algorithm import cluster
 
         return cluster(runtime, rows, self, **inputs)
+
+    def _shared_inputs(self, runtime: Runtime, rows: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+        from scaleclust.engines.csbm.network import chosen_graph
+
+        return inputs | {"graph": chosen_graph(runtime, rows, self, inputs["graph"])}
+
+    def _continue(self, runtime: Runtime, rows: Any, start: Start, **inputs: Any) -> Clustering:
+        """Run the rounds from the earlier clusters."""
+        return self._cluster(runtime, rows, **inputs | {"init_labels": start.labels})
+
+    def _pictures(self) -> list[Picture]:
+        objective = self.objective_.tolist()
+        return [
+            BlockMatrix("Connectivity between clusters", self.connectivity_),
+            Curves(
+                "Convergence", "round", "objective", {"": (list(range(len(objective))), objective)}
+            ),
+        ]
 
     def _new_rows(self, runtime: Runtime, X: Any) -> Rows | None:
         if X is not None and self._origin.n_columns is None:

@@ -1,14 +1,18 @@
 """The forest's parameters and public methods."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
+import numpy as np
 from pydantic import Field
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.parameters import checked_arguments
+from scaleclust.core.pictures import Picture
 from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.fitting import Start
 from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.quality.agreement import Overlaps
 from scaleclust.runtime import Runtime
 
 if TYPE_CHECKING:
@@ -30,14 +34,37 @@ class BayesianSpanningForest(GraphEngine):
     min_cluster_size: Annotated[int, Field(ge=1)] | None = None
     """The fewest rows in a cluster. By default 10, or fewer if n_clusters needs that."""
 
-    def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
-        """Cluster the rows of `X`. `graph` is their graph from `knn_graph`, or its path."""
-        return self._fit(X, graph=graph)
+    def fit(
+        self, X: Any, y: Any = None, *, graph: Any = None, ids: Any = None, previous: Any = None
+    ) -> Self:
+        """Cluster the rows of `X`. `graph` is their graph from `knn_graph`, or its path.
+
+        `ids` names the rows. `previous`, a fitted estimator or a path, passes on its cluster ids.
+        """
+        return self._fit(X, graph=graph, ids=ids, previous=previous)
 
     def _cluster(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
         from scaleclust.engines.forest import algorithm
 
         return algorithm.fit(runtime, rows, self, inputs["graph"])
+
+    def _continue(self, runtime: Runtime, rows: Any, start: Start, **inputs: Any) -> Clustering:
+        """Each cluster has the root weights of the fresh cluster that it most overlaps."""
+        clustering = super()._continue(runtime, rows, start)
+        table = Overlaps.of(start.labels, start.fresh.labels)
+        order = np.argsort(table.counts, kind="stable")
+        nearest = np.zeros(table.left.max() + 1, int)
+        nearest[table.left[order]] = table.right[order]
+        weights = {
+            name: clustering.arrays[name][nearest]
+            for name in ("cluster_escape", "cluster_cohesion")
+        }
+        return replace(clustering, arrays=clustering.arrays | weights)
+
+    def _pictures(self) -> list[Picture]:
+        from scaleclust.engines.forest import posterior
+
+        return posterior.merge_tree(self._clustering)
 
     def cut(self, n_clusters: int | None = None, *, resolution: float | None = None) -> Self:
         """Return what a fit with these settings would give, with no neighbour search."""
@@ -104,4 +131,4 @@ class BayesianSpanningForest(GraphEngine):
 
         with Runtime.start(self.engine_name) as runtime:
             found = posterior.memberships(runtime, self._clustering, top, root_weight, tol)
-        return self._per_row(found.labels), self._per_row(found.shares)
+        return self._per_row(self._run.named(found.labels)), self._per_row(found.shares)

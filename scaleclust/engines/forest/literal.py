@@ -17,8 +17,8 @@ from scaleclust.engines.forest.draws import PartitionDraws, draw_partitions
 from scaleclust.engines.forest.posterior_kernels import eliminate
 from scaleclust.graphs.kernels import Csr
 from scaleclust.runtime import Blocks, Runtime, load_rows
-from scaleclust.runtime.rows import as_source
-from scaleclust.storage.sources import read_labels
+from scaleclust.runtime.inputs import open_rows
+from scaleclust.storage.columns import read_labels
 
 MOST_ROWS = 2000
 
@@ -131,7 +131,7 @@ class SpanningForestPosterior:
 
 
 def _small_rows(X: Any) -> Any:
-    source = as_source(X)
+    source = open_rows(X)
     if source.shape[0] > MOST_ROWS:
         raise InputError(
             f"The literal model takes up to {MOST_ROWS:,} rows, not {source.shape[0]:,}. "

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from scaleclust.core.pictures import MergeTree, Picture
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.forest.algorithm import stored_graph
 from scaleclust.engines.forest.contraction import contract
@@ -11,6 +12,7 @@ from scaleclust.engines.forest.draws import PartitionDraws, draw_partitions
 from scaleclust.engines.forest.membership import one_hot, solve_memberships
 from scaleclust.engines.forest.weights import weigh
 from scaleclust.kernels.tally import TopFew
+from scaleclust.kernels.trees import subtree_sums
 from scaleclust.runtime import Runtime
 
 # Joining the blocks holds the edges as a list twice and as rows twice.
@@ -47,3 +49,17 @@ def memberships(
     with runtime.stage("memberships"):
         top = solve_memberships(runtime, adjacency, roots, root_weight, sweeps, few)
     return TopFew(*(np.take(part, graph.node_of_row, axis=0) for part in top))
+
+
+def merge_tree(fitted: Clustering) -> list[Picture]:
+    """Two groups have even odds of being one tree when the root weight is their normalised cut."""
+    if "tree_children" not in fitted.arrays:
+        return []
+    children, cuts, volumes, leaf_of_node = (
+        fitted.arrays[f"tree_{name}"]
+        for name in ("children", "cuts", "leaf_volumes", "leaf_of_node")
+    )
+    weights = cuts * (1 / subtree_sums(children, volumes)[children]).sum(axis=1)
+    heights = -np.log10(np.maximum(weights, weights.min(initial=1, where=weights > 0) / 10))
+    leaves = leaf_of_node[stored_graph(fitted).node_of_row]
+    return [MergeTree("Merge tree", "-log10 of the root weight", children, heights, leaves)]

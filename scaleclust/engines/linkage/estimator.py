@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field
 
 from scaleclust.core.errors import ParameterError
+from scaleclust.core.pictures import MergeTree, Picture
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.graph_engine import GraphEngine
 from scaleclust.runtime import Rows, Runtime
@@ -53,9 +54,14 @@ class RobustSingleLinkage(GraphEngine):
     assign_noise: bool = False
     """Give each noise row to the cluster that is nearest along the tree."""
 
-    def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
-        """Build the tree of `X` and cut it. `graph` is one from `knn_graph`, or its path."""
-        return self._fit(X, graph=graph)
+    def fit(
+        self, X: Any, y: Any = None, *, graph: Any = None, ids: Any = None, previous: Any = None
+    ) -> Self:
+        """Build the tree of `X` and cut it. `graph` is one from `knn_graph`, or its path.
+
+        `ids` names the rows. `previous`, a fitted estimator or a path, passes on its cluster ids.
+        """
+        return self._fit(X, graph=graph, ids=ids, previous=previous)
 
     def cut(
         self,
@@ -115,6 +121,13 @@ class RobustSingleLinkage(GraphEngine):
         )
         return _with_clusters(uncut, tree, flat)
 
+    def _pictures(self) -> list[Picture]:
+        from scaleclust.engines.linkage.hierarchy_kernels import merge_children
+
+        tree = self.tree_
+        children = merge_children(tree.edges.sources, tree.edges.targets)
+        return [MergeTree("Cluster tree", "radius", children, tree.edges.weights, tree.node_of_row)]
+
     def _recipe(self, rows: Rows) -> "Recipe":
         from scaleclust.engines.linkage.algorithm import Recipe
 
@@ -143,4 +156,4 @@ class RobustSingleLinkage(GraphEngine):
 def _with_clusters(clustering: Clustering, tree: "ClusterTree", flat: "Flat") -> Clustering:
     labels, confidence, outlier_score = (values[tree.node_of_row] for values in flat)
     per_row = {"outlier_score": outlier_score}
-    return replace(clustering, labels=labels, confidence=confidence, row_arrays=per_row)
+    return replace(clustering, n_labels=0, labels=labels, confidence=confidence, row_arrays=per_row)

@@ -7,8 +7,8 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError
+from scaleclust.storage.columns import is_labelled
 
-_UNLABELLED = (-1, "-1", "", None)
 _INT32 = np.iinfo(np.int32)
 
 
@@ -27,6 +27,10 @@ class Classes:
     def ids(self) -> Array:
         """The label that a result holds for each class."""
         return (self.values if self.are_ids else np.arange(len(self.values))).astype(np.int32)
+
+    def model(self) -> dict[str, Any]:
+        values = self.values.tolist()
+        return {"classes": values} | ({} if self.are_ids else {"label_values": values})
 
     def stored(self, codes: Array) -> Array:
         """Return the labels that a result holds for these codes. -1 stays."""
@@ -53,7 +57,7 @@ class Classes:
 
 def encode(labels: Array) -> tuple[Classes, Array]:
     """Return the classes, and each row's code or -1."""
-    given = _is_labelled(labels)
+    given = is_labelled(labels)
     if not given.any():
         raise InputError("Every label is -1. Label some rows, or give no labels to cluster by EM.")
     values = labels[given]
@@ -72,22 +76,3 @@ def encode(labels: Array) -> tuple[Classes, Array]:
     classes, codes = np.unique(values), np.full(len(labels), -1, np.int32)
     codes[given] = np.searchsorted(classes, values)
     return Classes(classes), codes
-
-
-def _is_labelled(labels: Array) -> Array:
-    """-1 marks a row with no label, and so do NaN, None and empty text."""
-    match labels.dtype.kind:
-        case "i" | "f":
-            return (labels != -1) & (labels == labels)
-        case "U" | "S" | "T":
-            return (labels != np.array("-1", labels.dtype.kind)) & (np.strings.str_len(labels) > 0)
-        case "O":
-            return np.array([_is_label(item) for item in labels], bool)
-    return np.ones(len(labels), bool)
-
-
-def _is_label(item: Any) -> bool:
-    try:
-        return bool(item == item) and item not in _UNLABELLED
-    except TypeError:  # pandas' NA has no truth value
-        return False

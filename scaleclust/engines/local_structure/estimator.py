@@ -1,7 +1,7 @@
 """Local-structure belief propagation, after Rosales, Achan and Frey (ICML 2004)."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -10,12 +10,13 @@ from sklearn.utils import ClassifierTags, Tags
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import ScaleclustWarning
 from scaleclust.engines.base import Engine
-from scaleclust.engines.clustering import Clustering, Origin
+from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.local_structure.classes import Classes
 from scaleclust.engines.local_structure.coverage import ErrorCurve, covered
 from scaleclust.engines.local_structure.parameters import StructureParameters
+from scaleclust.engines.run import Run
 from scaleclust.runtime import Runtime
-from scaleclust.storage.sources import read_labels
+from scaleclust.storage.columns import read_labels
 
 if TYPE_CHECKING:
     from scaleclust.engines.local_structure.labelling import Posterior
@@ -35,7 +36,9 @@ class LocalStructure(StructureParameters, Engine):
         "check_methods_subset_invariance": "A row's label depends on the rows around it.",
     }
 
-    def fit(self, X: Any, y: Any = None, *, graph: Any = None) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, *, graph: Any = None, ids: Any = None, previous: Any = None
+    ) -> Self:
         """Learn the classes, and label every row.
 
         Parameters
@@ -47,8 +50,12 @@ class LocalStructure(StructureParameters, Engine):
             The classes set the number of clusters. With no `y`, classes are found by EM.
         graph
             A graph of `X` from `knn_graph`, or its path.
+        ids
+            An id for each row, or the name of a column or array of `X` that holds them.
+        previous
+            A fitted estimator, a result or a folder of results, whose cluster ids are kept.
         """
-        return self._fit(X, y=y, graph=graph)
+        return self._fit(X, y=y, graph=graph, ids=ids, previous=previous)
 
     def fit_predict(self, X: Any, y: Any = None, **inputs: Any) -> Any:
         """Fit, using any labels in `y`, and return `labels_`."""
@@ -56,8 +63,7 @@ class LocalStructure(StructureParameters, Engine):
 
     def predict(self, X: Any, *, graph: Any = None) -> Any:
         """Label a whole point set. A row's label depends on the rows around it."""
-        stored = self._apply(X, lambda runtime, rows: self._predict(runtime, rows, graph=graph)[0])
-        return self._classes.shown(stored)
+        return self.predict_with_confidence(X, graph=graph)[0]
 
     def predict_proba(self, X: Any, *, graph: Any = None) -> Any:
         """Return the posterior of a whole point set: float32, (rows, classes)."""
@@ -84,12 +90,13 @@ class LocalStructure(StructureParameters, Engine):
     @property
     def classes_(self) -> Array:
         """The class values, in the order of `predict_proba`'s columns."""
-        return self._classes.values
+        return self._classes.values if self._had_labels else self._run.named(self._classes.ids)
 
     @property
     def top_classes_(self) -> Any:
         """Each row's few likeliest classes, best first."""
-        return self._classes.shown(self._per_row(self._clustering.row_arrays["top_labels"]))
+        top = self._clustering.row_arrays["top_labels"]
+        return self._shown(self._per_row(top if self._had_labels else self._run.named(top)))
 
     @property
     def top_probabilities_(self) -> Any:
@@ -143,25 +150,32 @@ class LocalStructure(StructureParameters, Engine):
                 ScaleclustWarning,
                 stacklevel=2,
             )
-        return result
+        return replace(result, class_ids=Classes(np.array(result.model["classes"])).ids)
 
-    def _adopt(self, clustering: Clustering, origin: Origin) -> Self:
-        super()._adopt(clustering, origin)
-        self.labels_ = self._classes.shown(self.labels_)
+    def _adopt(self, run: Run) -> Self:
+        super()._adopt(run)
+        self.labels_ = self._shown(self.labels_)
         return self
+
+    def _shown(self, ids: Any) -> Any:
+        return self._classes.shown(ids)
+
+    @property
+    def _had_labels(self) -> bool:
+        return self._clustering.diagnostics["mode"] != "no labels"
 
     def _predict(self, runtime: Runtime, rows: Any, **inputs: Any) -> tuple[Any, Any]:
         prediction = self._prediction(runtime, rows, **inputs)
         return prediction.labels, prediction.confidence
 
     def _prediction(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
-        fitted, model = self._clustering, {"classes": self._clustering.model["classes"]}
+        fitted, model = self._clustering, self._classes.model()
         if self._was_labelled(rows):
             return Clustering(labels=fitted.labels, confidence=fitted.confidence, model=model)
         posterior = self._posterior(runtime, rows, inputs.get("graph"))
         with runtime.stage("labels"):
             codes, confidence = posterior.winners(runtime)
-        labels = self._classes.stored(covered(codes, confidence, self.checked().coverage))
+        labels = covered(codes, confidence, self.checked().coverage)
         return Clustering(
             labels=labels, confidence=confidence, model=model, diagnostics=posterior.diagnostics
         )
@@ -182,5 +196,5 @@ class LocalStructure(StructureParameters, Engine):
 
     def _was_labelled(self, rows: Any) -> bool:
         """Whether this is the very point set that came with labels, which still hold for it."""
-        had_labels = self._clustering.diagnostics["mode"] != "no labels"
-        return had_labels and rows.fingerprint == self._origin.fingerprint
+        fitted = self._run.record.transform.fingerprint(self._origin.fingerprint)
+        return self._had_labels and rows.fingerprint == fitted

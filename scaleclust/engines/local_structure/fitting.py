@@ -19,7 +19,7 @@ from scaleclust.engines.local_structure.pilot import Census
 from scaleclust.engines.local_structure.prediction import stored_predictor
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.runtime import Blocks, Rows, Runtime
-from scaleclust.storage.sources import read_labels
+from scaleclust.storage.columns import read_labels
 
 
 def cluster(
@@ -64,7 +64,7 @@ def classify(
     codes = np.where(given >= 0, given, np.maximum(known, 0)[graph.node_of_row])
     ids, sure = classes.stored(codes), np.ones(rows.n_rows, np.float32)
     result = Clustering(
-        labels=ids,
+        labels=codes.astype(np.int32, copy=False),
         confidence=sure,
         row_arrays={"top_labels": ids[:, None], "top_probabilities": sure[:, None]},
         diagnostics={"mode": "example"},
@@ -83,7 +83,7 @@ def _complete(learner: Learner, classes: Classes, given: Array, coverage: float)
         is_open, labels = given < 0, given.copy()
         labels[is_open] = covered(codes[is_open], confidence[is_open], coverage)
         result = Clustering(
-            labels=classes.stored(labels),
+            labels=labels.astype(np.int32, copy=False),
             confidence=confidence,
             row_arrays=posterior.top_few(runtime, classes.ids),
             diagnostics={"mode": "few labels"} | posterior.diagnostics,
@@ -146,7 +146,9 @@ def _with_model(
     return replace(
         result,
         arrays=arrays,
-        model=model | {"classes": classes.values.tolist()},
+        model=model | classes.model(),
+        n_labels=len(classes.values),
+        is_pointwise=False,
         diagnostics=learnt.diagnostics | result.diagnostics | summary,
     )
 

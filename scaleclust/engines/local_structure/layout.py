@@ -7,14 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, block_of, bounds_of, group_by, spans, stack
+from scaleclust.core.arrays import (
+    Array,
+    block_of,
+    bounds_of,
+    spans,
+    stack_rows,
+    take_rows,
+)
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
 from scaleclust.engines.local_structure.kernels import LANES
 from scaleclust.graphs.kernels import localise
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Lists
-from scaleclust.runtime import Blocks, Gather, Keep, Runtime
+from scaleclust.runtime import Blocks, Gather, Keep, Mail, Runtime
 from scaleclust.runtime.space import TASK_BYTES
 
 MOST_CLASSES = 256
@@ -123,32 +130,25 @@ def fetch(runtime: Runtime, values: Blocks, bounds: Array, wanted: Blocks, nbyte
     requests = runtime.shuffle(
         _request, wanted, Blocks(range(len(wanted))), bounds, n_parts=len(values), nbytes=nbytes
     )
-    replies = runtime.shuffle(
-        _reply, values, requests, len(wanted), n_parts=len(wanted), nbytes=nbytes
-    )
+    replies = runtime.shuffle(_reply, values, requests, n_parts=len(wanted), nbytes=nbytes)
     return replies.apply(_arrange)
 
 
-def _request(numbers: Array, asker: int, bounds: Array) -> list[Any]:
-    owners = block_of(bounds, numbers)
+def _request(numbers: Array, asker: int, bounds: Array) -> Mail:
+    owners, places = block_of(bounds, numbers), np.arange(len(numbers), dtype=np.int32)
     offsets = (numbers - bounds[owners]).astype(np.int32)
-    groups = group_by(owners, len(bounds) - 1)
-    return [(asker, g.astype(np.int32), offsets[g]) if len(g) else None for g in groups]
+    return Mail(owners, (np.full_like(places, asker), places, offsets))
 
 
-def _reply(values: Any, requests: Iterable[tuple[int, Array, Array]], n_askers: int) -> list[Any]:
-    replies: list[Any] = [None] * n_askers
-    for asker, places, offsets in requests:
-        replies[asker] = (places, _take(values, offsets))
-    return replies
+def _reply(values: Any, requests: Iterable[tuple[Array, Array, Array]]) -> Mail | None:
+    if not (arrived := list(requests)):
+        return None
+    askers, places, offsets = stack_rows(arrived)
+    return Mail(askers, (places, take_rows(values, offsets)))
 
 
 def _arrange(replies: Iterable[tuple[Array, Any]]) -> Any:
-    places, values = map(stack, zip(*replies, strict=True))
+    places, values = stack_rows(replies)
     order = np.empty_like(places)
     order[places] = np.arange(len(places))
-    return _take(values, order)
-
-
-def _take(values: Any, numbers: Array) -> Any:
-    return np.take(values, numbers, axis=0) if isinstance(values, np.ndarray) else values[numbers]
+    return take_rows(values, order)

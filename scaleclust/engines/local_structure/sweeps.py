@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, spans
+from scaleclust.core.arrays import Array, block_of, stack_rows
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.kernels import Coupling, softmax
 from scaleclust.engines.local_structure.layout import Footprint, Layout, Patch
@@ -20,7 +20,8 @@ from scaleclust.engines.local_structure.propagation import (
     sweep,
     total_variation,
 )
-from scaleclust.runtime import Blocks, Gather, Keep, Runtime, Shuffle
+from scaleclust.kernels.kmeans import label_sums
+from scaleclust.runtime import Blocks, Gather, Keep, Mail, Runtime, Shuffle
 
 CHECKPOINT_SWEEPS = 4
 """On a cluster, the state goes to scratch this often, which bounds what a lost worker replays."""
@@ -50,12 +51,12 @@ def run_sweeps(
     """Return the beliefs of each block's nodes, with shape (nodes, classes)."""
     layout, footprint, n_blocks = factors.layout, factors.footprint, len(factors.tables)
     belief_bytes = layout.n_nodes * footprint.beliefs
-    halo_bytes = layout.n_halo_nodes * (footprint.beliefs + 4)
+    halo_bytes = layout.n_halo_nodes * (footprint.beliefs + 8)
     route = (layout.patches, layout.numbers, layout.bounds)
 
     def gather_evidence(home: Blocks, visiting: Blocks) -> list[Any]:
         into = (Keep(belief_bytes), Shuffle(n_blocks, halo_bytes), Gather())
-        return runtime.run(_believe, home, visiting, factors.priors, n_blocks, into=into)
+        return runtime.run(_believe, home, visiting, factors.priors, into=into)
 
     into = (Keep(2 * belief_bytes), Shuffle(n_blocks, halo_bytes))
     beliefs, halos, _ = gather_evidence(*runtime.run(_begin, *route, factors.n_classes, into=into))
@@ -87,21 +88,16 @@ class _Route(NamedTuple):
     block: int
     bounds: Array
 
-    def split(self, evidence: Array, beliefs: Array) -> tuple[_Home, list[Any]]:
+    def split(self, evidence: Array, beliefs: Array) -> tuple[_Home, Mail]:
         """Keep the evidence about the block's own nodes, and address the rest to its owners."""
         n_own, halo = len(self.patch.members), self.patch.halo
-        pieces = [
-            (self.block, halo[run] - np.int32(first), evidence[n_own:][run].copy())
-            if run.stop > run.start
-            else None
-            for run, first in zip(
-                spans(np.searchsorted(halo, self.bounds)), self.bounds, strict=False
-            )
-        ]
-        return _Home(evidence[:n_own].copy(), beliefs[:n_own].copy()), pieces
+        owners, senders = block_of(self.bounds, halo), np.full(len(halo), self.block, np.int32)
+        nodes = (halo - self.bounds[owners]).astype(np.int32)
+        mail = Mail(owners, (senders, nodes, evidence[n_own:].copy()))
+        return _Home(evidence[:n_own].copy(), beliefs[:n_own].copy()), mail
 
 
-def _begin(patch: Patch, block: int, bounds: Array, n_classes: int) -> tuple[_Home, list[Any]]:
+def _begin(patch: Patch, block: int, bounds: Array, n_classes: int) -> tuple[_Home, Mail]:
     """Report no evidence, so that the first exchange spreads the priors."""
     nothing = np.zeros((len(patch.members) + len(patch.halo), n_classes), np.float32)
     return _Route(patch, block, bounds).split(nothing, nothing)
@@ -114,7 +110,7 @@ def _update(
     halo: Iterable[Array],
     coupling: Coupling,
     route: _Route,
-) -> tuple[Array, _Home, list[Any]]:
+) -> tuple[Array, _Home, Mail]:
     beliefs = np.concatenate([own, *halo])
     messages, evidence = sweep(route.patch.members, table, beliefs, messages, coupling)
     advance(rows=len(own))
@@ -122,13 +118,13 @@ def _update(
 
 
 def _believe(
-    home: _Home, visiting: Iterable[tuple[int, Array, Array]], prior: Prior, n_blocks: int
-) -> tuple[Array, list[Any], float]:
-    scores, askers = home.evidence + prior.logs(home.evidence.shape[1]), []
-    for block, nodes, evidence in visiting:
-        scores[nodes] += evidence
-        askers.append((block, nodes))
-    beliefs, replies = softmax(scores), [None] * n_blocks
-    for block, nodes in askers:
-        replies[block] = np.take(beliefs, nodes, axis=0)
+    home: _Home, visiting: Iterable[tuple[Array, Array, Array]], prior: Prior
+) -> tuple[Array, Mail | None, float]:
+    scores, replies = home.evidence + prior.logs(home.evidence.shape[1]), None
+    if arrived := list(visiting):
+        askers, nodes, evidence = stack_rows(arrived)
+        scores += label_sums(evidence, nodes, len(scores))
+    beliefs = softmax(scores)
+    if arrived:
+        replies = Mail(askers, beliefs, nodes)
     return beliefs, replies, total_variation(beliefs, home.previous)

@@ -184,6 +184,7 @@ def _clustering(
     return Clustering(
         labels=per_row[0],
         confidence=per_row[1],
+        n_labels=len(fitted.weights),
         arrays=fitted.arrays() | {"objectives": np.array(fit.objectives)},
         model={"code": fitted.code, "noise_weight": fitted.noise_weight, "bic_table": rows},
         diagnostics={

@@ -1,6 +1,7 @@
 """The Gaussian mixture's parameters and results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -8,8 +9,10 @@ from pydantic import AfterValidator, Field
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import ParameterError
+from scaleclust.core.pictures import Curves, Picture
 from scaleclust.engines.base import Engine, label_blocks
 from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.fitting import Start
 from scaleclust.engines.mixture.models import models_named
 from scaleclust.runtime import Rows, Runtime
 from scaleclust.runtime.outputs import deliver
@@ -60,7 +63,14 @@ class GaussianMixture(Engine):
     """Added to each variance, in units of the column's squared local width."""
 
     def fit(
-        self, X: Any, y: Any = None, *, init_labels: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        init_labels: Any = None,
+        sample_weight: Any = None,
+        ids: Any = None,
+        previous: Any = None,
     ) -> Self:
         """Fit the mixture.
 
@@ -74,13 +84,41 @@ class GaussianMixture(Engine):
             A partition to start from, in place of all other starts. -1 leaves a row out of it.
         sample_weight
             How many times each row counts.
+        ids
+            An id for each row, or the name of a column or array of `X` that holds them.
+        previous
+            A fitted estimator, a result or a folder of results, whose cluster ids are kept.
         """
-        return self._fit(X, init_labels=init_labels, sample_weight=sample_weight)
+        return self._fit(
+            X, init_labels=init_labels, sample_weight=sample_weight, ids=ids, previous=previous
+        )
 
     def _cluster(self, runtime: Runtime, rows: Rows, **inputs: Any) -> Clustering:
         from scaleclust.engines.mixture.algorithm import fit_mixture
 
         return fit_mixture(runtime, rows, self, **inputs)
+
+    def _continue(self, runtime: Runtime, rows: Rows, start: Start, **inputs: Any) -> Clustering:
+        """Run EM from the earlier clusters, in the earlier covariance model."""
+        settings = replace(self, covariance_type=start.earlier.model["code"], n_clusters=None)
+        warm = settings._cluster(runtime, rows, **inputs | {"init_labels": start.labels})
+        return (
+            start.fresh
+            if warm.diagnostics["collapsed"] > start.fresh.diagnostics["collapsed"]
+            else warm
+        )
+
+    def _pictures(self) -> list[Picture]:
+        lines: dict[str, tuple[list[float], list[float]]] = {}
+        for row in filter(itemgetter("bic"), self.bic_table_):
+            counts, values = lines.setdefault(row["covariance_type"], ([], []))
+            counts.append(row["n_clusters"])
+            values.append(row["bic"])
+        return [
+            Curves(
+                "BIC by covariance model", "clusters", "BIC", lines, (len(self.weights_), self.bic_)
+            )
+        ]
 
     def _predict(self, runtime: Runtime, rows: Rows, **inputs: Any) -> tuple[Any, Any]:
         from scaleclust.engines.mixture.fitted import label_rows
@@ -92,7 +130,9 @@ class GaussianMixture(Engine):
         """Return the most probable cluster of each row, or -1."""
         from scaleclust.engines.mixture.outputs import lazy_labels
 
-        return self._apply(X, lambda _, rows: lazy_labels(rows, self._mixture, self._threshold))
+        return self._apply(
+            X, lambda _, rows: self._run.named(lazy_labels(rows, self._mixture, self._threshold))
+        )
 
     def predict_proba(self, X: Any) -> Any:
         """Return each cluster's probability, as (rows, clusters). Any noise is one last column."""
@@ -121,6 +161,7 @@ class GaussianMixture(Engine):
             if not isinstance(value, int | np.integer) or value < least:
                 raise ParameterError(f"{name} is {value!r}; give a whole number from {least}.")
         rows, labels = lazy_sample(int(n_samples), self._mixture, int(seed))
+        labels = self._run.named(labels)
         eager = rows.nbytes <= _MOST_EAGER_BYTES if lazy is None else not lazy
         with Runtime.start(self.engine_name) as runtime:
             return deliver(runtime, rows, in_memory=eager), deliver(

@@ -6,7 +6,7 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError, ParameterError
-from scaleclust.storage.sources import read_labels
+from scaleclust.storage.columns import read_labels
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> tuple[Array | None, float]:

@@ -1,0 +1,64 @@
+"""`scaleclust import` and `scaleclust export`."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from scaleclust.cli.show import show
+from scaleclust.jobs.job import Table
+from scaleclust.storage.formats import Reading
+from scaleclust.storage.location import Location
+from scaleclust.storage.results import StoredResult
+from scaleclust.telemetry.progress import show_progress
+
+_PLAIN_TABLE = Table()
+
+
+def import_(
+    file: str,
+    output: str,
+    /,
+    *,
+    table: Annotated[Table, Parameter(name="*")] = _PLAIN_TABLE,
+    keep: tuple[str, ...] = (),
+    overwrite: bool = False,
+) -> None:
+    """Convert Parquet, CSV or .npy to Zarr, in memory that does not grow with the file.
+
+    Parameters
+    ----------
+    file
+        A file, or a folder of Parquet files.
+    output
+        The Zarr group to write.
+    keep
+        A column to store beside the rows, such as true classes. It may be given several times.
+    overwrite
+        Replace an earlier import, once the new one is whole.
+    """
+    from scaleclust.jobs.tables import import_table
+
+    reading = Reading.of(table.key, table.columns, table.ids, keep, table.header, table.decimal)
+    with show_progress():
+        import_table(file, output, reading, overwrite=overwrite)
+    show(output)
+
+
+def export(result: str, file: str, /, *, overwrite: bool = False) -> None:
+    """Write a result's ids, labels and confidence as a table.
+
+    Parameters
+    ----------
+    result
+        A stored fit or prediction.
+    file
+        A path that ends in .parquet, .csv or .tsv.
+    overwrite
+        Replace the file if it exists.
+    """
+    from scaleclust.storage.exporting import export_result
+
+    export_result(
+        StoredResult.open(Location.parse(result)), Location.parse(file), overwrite=overwrite
+    )
+    print(file)

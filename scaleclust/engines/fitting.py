@@ -1,0 +1,200 @@
+"""The steps of a fit that are the same for every engine."""
+
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from scaleclust.core.arrays import Array
+from scaleclust.core.errors import InputError, ScaleclustWarning
+from scaleclust.engines.clustering import Clustering, Origin
+from scaleclust.engines.previous import previous_estimator
+from scaleclust.engines.record import Record
+from scaleclust.engines.run import Run, first_lineage, metric_of
+from scaleclust.lineage.carrying import Carried
+from scaleclust.lineage.matching import repeated_id
+from scaleclust.lineage.succession import Earlier, Succession
+from scaleclust.neighbors.metrics import normalises
+from scaleclust.preprocessing.fitting import fit_transform
+from scaleclust.preprocessing.transform import Transform
+from scaleclust.quality.survey import Probe, survey
+from scaleclust.runtime import Rows, Runtime
+from scaleclust.runtime.inputs import open_rows
+from scaleclust.runtime.outputs import BlockArray, gathered
+from scaleclust.storage.columns import read_column, read_ids
+from scaleclust.storage.sources import IDS, Source
+
+if TYPE_CHECKING:
+    from scaleclust.engines.base import Engine
+
+_COLUMNS = {"y": "labels", "init_labels": "init_labels", "sample_weight": "sample weights"}
+
+
+class Start(NamedTuple):
+    """What an engine has in order to go on from an earlier run."""
+
+    labels: Array
+    """The earlier clusters where they still stand, and the fresh ones elsewhere."""
+    confidence: Array
+    fresh: Clustering
+    """A fit that knows nothing of the earlier run."""
+    earlier: Clustering
+
+
+def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **inputs: Any) -> Run:
+    """Fit with an engine whose parameters have been checked."""
+    before = previous_estimator(previous, engine.engine_name)
+    source = None if X is None else open_rows(X, ids=ids)
+    row_ids = ids_of(source) if source else None
+    with Runtime.start(engine.engine_name) as runtime:
+        raw = engine._load_rows(runtime, source)
+        runtime.identify(raw.fingerprint if raw else "", engine.as_dict())
+        transform = fit_transform(runtime, raw, engine) if raw else Transform()
+        rows = raw and transform.applied(runtime, raw)
+        inputs = engine._shared_inputs(runtime, rows, _with_columns_read(runtime, inputs))
+        clustering = engine._cluster(runtime, rows, **inputs)
+        if source is None:
+            row_ids = checked_ids(ids, len(clustering.labels))
+
+        succession = carried = None
+        if before:
+            earlier = _earlier(before, raw)
+            n_rows = len(clustering.labels)
+            succession = Succession(runtime, earlier, raw, n_rows, row_ids, clustering.is_pointwise)
+            if _goes_on(engine, before, inputs):
+                clustering, carried = _continued(
+                    engine, before, succession, rows, clustering, inputs
+                )
+        clustering, origin = clustering.finished(runtime), _origin(engine, raw, runtime)
+        probe = Probe(
+            transform.normalizes or normalises(metric_of(clustering, origin)), transform.scale
+        )
+        if succession and carried:
+            probe = succession.earlier.lineage.probe
+        record = Record(
+            lineage=first_lineage(clustering, origin, probe), transform=transform, ids=row_ids
+        )
+        run = _surveyed(runtime, Run(clustering, origin, record), raw)
+        return _in_series(run, succession, carried) if succession else run
+
+
+def ids_of(source: Source) -> Array | None:
+    """Return the ids that the user gave, or those that the input implies if they are sound."""
+    try:
+        return checked_ids(source.beside.get(IDS), source.shape[0])
+    except InputError as fault:
+        if source.has_given_ids:
+            raise
+        warnings.warn(f"{fault} The rows are kept without ids.", ScaleclustWarning, stacklevel=2)
+        return None
+
+
+def checked_ids(given: Any, n_rows: int) -> Array | None:
+    if given is None:
+        return None
+    if rows := repeated_id(ids := read_ids(given, n_rows)):
+        raise InputError(
+            f"Rows {rows[0]} and {rows[1]} have the same id, {ids[rows[0]]!s:.80}. Make ids unique."
+        )
+    return ids
+
+
+def _with_columns_read(runtime: Runtime, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Read the inputs that have a value for each row, and key the checkpoints by them."""
+    read = {
+        name: read_column(getattr(inputs[name], "labels_", inputs[name]), what)
+        for name, what in _COLUMNS.items()
+        if inputs.get(name) is not None
+    }
+    for name, values in read.items():
+        runtime.depend_on(
+            name, np.array(values.tolist(), str) if values.dtype.kind in "OT" else values
+        )
+    return inputs | read
+
+
+def _origin(engine: "Engine", raw: Rows | None, runtime: Runtime) -> Origin:
+    return Origin(
+        engine=engine.engine_name,
+        parameters=engine.as_dict(),
+        seed=engine.seed,
+        fingerprint=raw.fingerprint if raw else None,
+        n_columns=raw.n_columns if raw else None,
+        column_names=raw.column_names if raw else None,
+        in_memory=raw is None or raw.in_memory,
+        timings=runtime.timings,
+        inputs=raw.locations if raw else (),
+    )
+
+
+def _earlier(before: "Engine", raw: Rows | None) -> Earlier:
+    def predict(runtime: Runtime, rows: Rows) -> tuple[Any, Any]:
+        return before._predict(runtime, run.record.transform.applied(runtime, rows))
+
+    run = before._run
+    can_predict = raw and run.clustering.is_pointwise and not run.origin.mismatch(raw, "")
+    confidence = gathered(run.clustering.confidence)
+    return Earlier(
+        run.clusters(),
+        confidence,
+        run.identities(),
+        run.record.lineage,
+        predict if can_predict else None,
+    )
+
+
+def _goes_on(engine: "Engine", before: "Engine", inputs: dict[str, Any]) -> bool:
+    """Other settings, or labels from the user, ask for other clusters. Only ids are kept then."""
+    if type(before) is not type(engine) or any(
+        inputs.get(n) is not None for n in ("y", "init_labels")
+    ):
+        return False
+    earlier = engine.from_dict(before._origin.parameters | {"random_state": engine.random_state})
+    return earlier.as_dict() == engine.as_dict()
+
+
+def _continued(
+    engine: "Engine",
+    before: "Engine",
+    succession: Succession,
+    rows: Rows | None,
+    fresh: Clustering,
+    inputs: dict[str, Any],
+) -> tuple[Clustering, Carried | None]:
+    runtime = succession.runtime
+    with runtime.stage("carry over"):
+        carried = succession.carry(gathered(fresh.labels), engine.n_clusters)
+    if (carried.earlier < 0).all():
+        return fresh, None
+    confidence = np.where(
+        carried.is_kept, succession.inherited.confidence, gathered(fresh.confidence)
+    )
+    runtime.depend_on(carried.labels, before._clustering.model)
+    start = Start(carried.labels, confidence, fresh, before._clustering)
+    clustering = engine._continue(runtime, rows, start, **inputs)
+    return clustering, None if clustering is fresh else carried
+
+
+def _surveyed(runtime: Runtime, run: Run, raw: Rows | None) -> Run:
+    if raw is None:
+        return run
+    labels, lineage = run.clustering.labels, run.record.lineage
+    is_aligned = isinstance(labels, BlockArray) and np.array_equal(labels.bounds, raw.bounds)
+    blocks = labels.blocks if is_aligned else raw.split(gathered(labels))
+    found, shapes, exemplars = survey(
+        runtime, raw, blocks, run.clustering.label_sizes, lineage.probe
+    )
+    lineage = replace(lineage, founded=shapes)
+    return run._replace(
+        record=replace(run.record, survey=found, exemplars=exemplars, lineage=lineage)
+    )
+
+
+def _in_series(run: Run, succession: Succession, carried: Carried | None) -> Run:
+    with succession.runtime.stage("carry over"):
+        lineage, clusters = run.record.lineage, run.clusters()
+        if run.clustering.class_ids is None:
+            lineage = succession.continued(lineage, clusters, carried)
+        lineage = succession.with_changes(lineage, clusters)
+    return run._replace(record=replace(run.record, lineage=lineage))

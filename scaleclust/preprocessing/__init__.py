@@ -1,0 +1,1 @@
+"""Normalising, standardising and PCA, as part of a job."""

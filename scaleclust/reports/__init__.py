@@ -1,0 +1,1 @@
+"""A result for people: its summary, and pages with pictures."""

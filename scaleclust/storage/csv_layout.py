@@ -1,0 +1,172 @@
+"""Working out, from its first lines, how a CSV file is laid out."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from scaleclust.core.errors import InputError
+
+_SEPARATORS = "\t;|,"
+_SAMPLED_ROWS = 1000
+_NO_VALUE = ("", "-", "?", "na", "n/a", "#n/a", "null", "none")
+_NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+# Either a decimal fraction or a whole number with its thousands marked.
+_TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+class CsvLayout(NamedTuple):
+    separator: str
+    decimal: str
+    skipped_lines: int
+    """The lines above the first row of data."""
+    header: list[str] | None
+    is_numeric: list[bool]
+    is_empty: list[bool]
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def n_filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def find_layout(text: str, name: str, header: bool | None, decimal: str | None) -> CsvLayout:
+    """Find the separator, the header and the decimal mark, or say what leaves them in doubt."""
+    readings = {separator: _rows(text, separator, name) for separator in _SEPARATORS}
+    separator = next((s for s, rows in readings.items() if _width(rows) > 1), ",")
+    if decimal == "," and separator == "," and '"' not in text:
+        separator = ";"
+    if not (rows := readings[separator]):
+        raise InputError(f"{name} holds no rows.")
+    width = _width(rows)
+    body = [row.cells for row in rows[len(rows) // 2 :] if len(row.cells) == width]
+    is_numeric = [_mostly_numbers(column) for column in zip(*body, strict=True)]
+    if not any(is_numeric):
+        raise InputError(
+            f"{name} has no column of numbers; line {rows[-1].line} holds "
+            f"{rows[-1].cells[0]!r:.60}. Separate the columns by commas, semicolons or tabs, and "
+            "write numbers with no units or thousands marks."
+        )
+    names, first = _header(rows, is_numeric, name, header)
+    data = [row for row in rows[first:] if len(row.cells) == width]
+    return CsvLayout(
+        separator=separator,
+        decimal=decimal or _decimal_mark(data, is_numeric, separator, name),
+        skipped_lines=rows[first].line - 1,
+        header=names,
+        is_numeric=is_numeric,
+        is_empty=[not any(column) for column in zip(*(row.cells for row in data), strict=True)],
+    )
+
+
+def _rows(text: str, separator: str, name: str) -> list[_Row]:
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            if (row := _Row(line, [cell.strip() for cell in cells])).n_filled:
+                rows.append(row)
+            if len(rows) == _SAMPLED_ROWS:
+                break
+            line = reader.line_num + 1
+    except csv.Error as cause:
+        # Under the wrong separator, a wide row is one overlong cell.
+        if separator == ",":
+            raise InputError(f"{name} cannot be read at line {line}: {cause}.") from cause
+    return rows
+
+
+def _width(rows: list[_Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows[len(rows) // 2 :])
+    return max(widths, key=lambda width: (widths[width], width), default=0)
+
+
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _mostly_numbers(cells: tuple[str, ...]) -> bool:
+    return 2 * sum(map(_is_number, cells)) > sum(map(bool, cells))
+
+
+def _header(
+    rows: list[_Row], is_numeric: list[bool], name: str, stated: bool | None
+) -> tuple[list[str] | None, int]:
+    """Return the column names, if there are any, and the position of the first row of data."""
+
+    def numbers(row: _Row) -> list[str]:
+        if len(row.cells) != len(is_numeric):
+            return []
+        return [
+            c for c, wanted in zip(row.cells, is_numeric, strict=True) if wanted and _is_number(c)
+        ]
+
+    first = next(i for i, row in enumerate(rows) if 2 * len(numbers(row)) > sum(is_numeric))
+    headings = [at for at, row in enumerate(rows[:first]) if _is_heading(row, is_numeric)]
+    if headings and stated is not False:
+        at = headings[-1]
+        if at - 1 in headings and rows[at - 1].line + 1 == rows[at].line and len(is_numeric) > 2:
+            raise InputError(
+                f"Lines {rows[at - 1].line} and {rows[at].line} of {name} both hold text where "
+                "numbers follow. Keep one header."
+            )
+        return rows[at].cells, at + 1
+    if stated or (stated is None and _counts_columns(rows[first:], numbers, name)):
+        if first + 1 == len(rows):
+            raise InputError(f"{name} has a header and no rows.")
+        return rows[first].cells, first + 1
+    for row in rows[:first]:
+        if row.n_filled > 1 or any(map(_is_number, row.cells)) or len(is_numeric) == 1:
+            raise InputError(
+                f"Line {row.line} of {name} is neither a header nor a row of {len(is_numeric)} "
+                f"values: {row.cells[:5]!r:.100}. Mend or remove it, or if it is the header, give "
+                "every column a name that is not a number."
+            )
+    return None, first
+
+
+def _is_heading(row: _Row, is_numeric: list[bool]) -> bool:
+    if len(row.cells) != len(is_numeric):
+        return False
+    # A data frame's index, which comes first, may have no name.
+    cells = [cell for at, cell in enumerate(row.cells) if is_numeric[at] and (at or cell)]
+    return bool(cells) and not any(c.lower() in _NO_VALUE or _is_number(c) for c in cells)
+
+
+def _counts_columns(rows: list[_Row], numbers: Callable[[_Row], list[str]], name: str) -> bool:
+    """Return whether the first row is 0, 1, 2 ..., as a data frame names unnamed columns."""
+    cells = numbers(rows[0])
+    counts = ([str(start + i) for i in range(len(cells))] for start in (0, 1))
+    if len(cells) < 2 or cells not in counts or len(rows) == 1:
+        return False
+    if rows[0].cells[0] == "" or not any(all(map(str.isdigit, numbers(r))) for r in rows[1:]):
+        return True
+    raise InputError(
+        f"Line {rows[0].line} of {name} could be column numbers or data. "
+        "Say which, with --header or --no-header."
+    )
+
+
+def _decimal_mark(rows: list[_Row], is_numeric: list[bool], separator: str, name: str) -> str:
+    marked = [
+        (row.line, cell)
+        for row in rows
+        for cell, wanted in zip(row.cells, is_numeric, strict=True)
+        if wanted and ("," in cell or "." in cell) and _is_number(cell)
+    ]
+    for _, cell in marked:
+        if not _TWO_READINGS.fullmatch(cell):
+            return "," if "," in cell else "."
+    for line, cell in marked:
+        if "," in cell or separator == ";":
+            raise InputError(
+                f"In line {line} of {name}, {cell} could have a decimal mark or a thousands mark. "
+                "Name the decimal mark, with --decimal , or --decimal . and remove any other."
+            )
+    return "."
