@@ -24,6 +24,9 @@ def main() -> None:
             for index, comparison in enumerate(getattr(suite, "COMPARISONS", ())):
                 if options.only in comparison.title:
                     compare(suite.__name__, index, comparison)
+            for title, measure in getattr(suite, "REPORTS", {}).items():
+                if options.only in title:
+                    print(f"{title}: {measure()}", flush=True)
             if hasattr(suite, "report") and options.only in "report":
                 suite.report()
         except data.MissingDataError as reason:

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from scaleclust.neighbors.graph import NeighborGraph
     from scaleclust.runtime.inputs import open_rows
     from scaleclust.runtime.settings import resources
+    from scaleclust.service.client import ServiceClient
     from scaleclust.telemetry.progress import show_progress
 
 __all__ = [
@@ -50,6 +51,7 @@ __all__ = [
     "RobustSingleLinkage",
     "ScaleclustError",
     "ScaleclustWarning",
+    "ServiceClient",
     "SpanningForestPosterior",
     "__version__",
     "compare",
@@ -66,6 +68,7 @@ __all__ = [
 _MODULES = {entry.class_name: entry.module for entry in ENGINES.values()} | {
     "NeighborGraph": "scaleclust.neighbors.graph",
     "SpanningForestPosterior": "scaleclust.engines.forest.literal",
+    "ServiceClient": "scaleclust.service.client",
     "compare": "scaleclust.jobs.compare",
     "knn_graph": "scaleclust.neighbors.build",
     "load": "scaleclust.engines.loading",

@@ -37,6 +37,11 @@ for _name, _module, _help in (
     ("compare", "results", "Show how two results agree, and what became of their clusters."),
     ("import", "tables", "Convert Parquet, CSV or .npy to Zarr."),
     ("export", "tables", "Write a result's ids, labels and confidence as Parquet or CSV."),
+    ("serve", "serve", "Run the job service."),
+    ("submit", "remote", "Send the job in a YAML file to the service."),
+    ("jobs", "remote", "List the service's jobs."),
+    ("cancel", "remote", "Cancel one of the service's jobs."),
+    ("warm", "warm", "Compile every kernel now, so that no job has to."),
 ):
     _function = _name + "_" * keyword.iskeyword(_name)
     app.command(f"scaleclust.cli.{_module}:{_function}", name=_name, help=_help)

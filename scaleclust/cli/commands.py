@@ -7,11 +7,12 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
+from scaleclust.cli.options import HERE, PLAIN_FILES, FileOptions, WhereOptions, features_path
 from scaleclust.cli.show import show
-from scaleclust.cli.where import HERE, PLAIN_FILES, FileOptions, Where, WhereOptions, features_path
 from scaleclust.core.errors import GateError
 from scaleclust.jobs import run as jobs
 from scaleclust.jobs.job import Job, read_job
+from scaleclust.jobs.where import Where
 from scaleclust.neighbors.parameters import GraphParameters
 
 _DEFAULT_SEARCH = GraphParameters()

@@ -6,8 +6,8 @@ from pathlib import Path
 from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
+from scaleclust.cli.options import HERE, WhereOptions
 from scaleclust.cli.show import show
-from scaleclust.cli.where import HERE, WhereOptions
 from scaleclust.jobs.job import Job
 from scaleclust.jobs.run import run_job
 from scaleclust.storage.columns import read_labels

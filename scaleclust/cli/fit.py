@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from scaleclust.cli.commands import run_and_show
-from scaleclust.cli.where import HERE, PLAIN_FILES, FileOptions, WhereOptions, features_path
+from scaleclust.cli.options import HERE, PLAIN_FILES, FileOptions, WhereOptions, features_path
 from scaleclust.engines import ENGINES
 from scaleclust.jobs.job import Extras, Job
 from scaleclust.quality.gates import Gates

@@ -37,6 +37,10 @@ class ResourceError(ScaleclustError):
     exit_status = 3
 
 
+class ClusterLostError(ResourceError):
+    """The Dask scheduler or all its workers are gone. The same job may succeed later."""
+
+
 class GateError(ScaleclustError):
     """The result was written, but it failed a quality gate."""
 

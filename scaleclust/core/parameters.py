@@ -1,7 +1,7 @@
 """One definition of a set of parameters, for Python, the command line and job files."""
 
 import inspect
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cache, wraps
@@ -59,8 +59,11 @@ def explained_as_parameters(owner: str, subject: str = "the settings") -> Genera
     try:
         yield
     except ValidationError as report:
-        faults = "; ".join(dict.fromkeys(_explain(fault, subject) for fault in report.errors()))
-        raise ParameterError(f"{owner}: {faults}.") from None
+        raise ParameterError(explanation(owner, report.errors(), subject)) from None
+
+
+def explanation(owner: str, faults: Iterable[Any], subject: str) -> str:
+    return f"{owner}: {'; '.join(dict.fromkeys(_explain(fault, subject) for fault in faults))}."
 
 
 def _explain(fault: Any, subject: str) -> str:

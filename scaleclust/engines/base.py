@@ -185,10 +185,12 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
             raise InputError(fault)
         return self._run.record.transform.applied(runtime, rows)
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the labels and the model as a Zarr group, whole or not at all."""
+    def save(
+        self, path: str | os.PathLike[str], *, overwrite: bool = False, notes: Any = None
+    ) -> None:
+        """Write the labels, the model and any JSON `notes` as a Zarr group, whole or not at all."""
         keep_apart(Location.parse(path), self._origin.inputs)
-        self._run.save(path, "clustering", overwrite=overwrite)
+        self._run.save(path, "clustering", overwrite=overwrite, notes=notes)
 
     def save_prediction(
         self,

@@ -29,6 +29,7 @@ class Record:
             "ids": self.ids,
             "row_hashes": self.survey and self.survey.hashes,
             "is_founder": self.lineage.is_founder,
+            "dissent": self.lineage.dissent,
         }
         return {name: values for name, values in named.items() if values is not None}
 
@@ -74,6 +75,7 @@ class Record:
             probe=Probe(series["normalized"], arrays.get("founded_scale", np.empty(0))),
             founded=Shapes(*(arrays[name] for name in names)) if names[0] in arrays else None,
             is_founder=arrays.get("is_founder"),
+            dissent=arrays.get("dissent"),
             changes=attributes["changes"],
         )
         return cls(

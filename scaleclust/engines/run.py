@@ -28,7 +28,7 @@ from scaleclust.storage.columns import TEXT, is_labelled, read_labels
 from scaleclust.storage.results import StoredResult
 
 _READ_AT_ONCE_ROWS = 2**18
-_FOR_LATER_RUNS = ("ids", "row_hashes", "is_founder")
+_FOR_LATER_RUNS = ("ids", "row_hashes", "is_founder", "dissent")
 
 
 class Run(NamedTuple):
@@ -67,7 +67,9 @@ class Run(NamedTuple):
         return Run(clustering, origin, record)
 
     def for_new_rows(self, prediction: Clustering, origin: Origin, ids: Array | None) -> "Run":
-        lineage = replace(self.record.lineage, founded=None, is_founder=None, changes=None)
+        lineage = replace(
+            self.record.lineage, founded=None, is_founder=None, dissent=None, changes=None
+        )
         return Run(
             replace(prediction, n_labels=len(lineage.label_ids)),
             origin,
@@ -125,8 +127,11 @@ class Run(NamedTuple):
         attributes, _, arrays = self._contents("clustering")
         return summary_of(attributes, arrays.get)
 
-    def save(self, path: str | os.PathLike[str], kind: str, *, overwrite: bool) -> None:
+    def save(
+        self, path: str | os.PathLike[str], kind: str, *, overwrite: bool, notes: Any = None
+    ) -> None:
         attributes, per_row, arrays = self._contents(kind)
+        attributes["notes"] = notes
         with Runtime.start(self.origin.engine) as runtime:
             rows = (*per_row, "graph_node_of_row")
             save_result(runtime, path, attributes, per_row | arrays, rows, overwrite=overwrite)

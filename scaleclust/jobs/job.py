@@ -3,6 +3,7 @@
 import datetime
 import re
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -101,6 +102,14 @@ class Job(Files, Extras):
         }
         return replace(self, date=day, **paths)
 
+    def as_json(self) -> dict[str, Any]:
+        return _adapter().dump_python(self, mode="json", exclude_defaults=True)
+
+    @classmethod
+    def parse(cls, document: Any, name: str = "The job") -> "Job":
+        with explained_as_parameters(name):
+            return _adapter().validate_python(document)
+
     def estimator(self) -> Any:
         """Return the unfitted estimator, with its parameters checked."""
         if self.engine not in ENGINES:
@@ -117,8 +126,12 @@ def read_job(path: Path) -> Job:
         document = yaml.load(content, _JobLoader)
     except (OSError, ValueError, yaml.YAMLError, RecursionError) as cause:
         raise ParameterError(f"Cannot read the job file {path}: {cause}") from cause
-    with explained_as_parameters(str(path)):
-        return TypeAdapter(Job).validate_python(document)
+    return Job.parse(document, str(path))
+
+
+@cache
+def _adapter() -> TypeAdapter[Job]:
+    return TypeAdapter(Job)
 
 
 class _JobLoader(yaml.SafeLoader):

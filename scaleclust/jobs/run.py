@@ -11,6 +11,7 @@ from scaleclust.engines.base import Engine
 from scaleclust.engines.loading import load_estimator
 from scaleclust.engines.previous import newest_result
 from scaleclust.jobs.job import Extras, Files, Job
+from scaleclust.jobs.paths import ANY_PATH, Paths
 from scaleclust.neighbors.build import knn_graph
 from scaleclust.neighbors.parameters import GraphParameters
 from scaleclust.runtime.checkpoints import kept_to_the_end
@@ -20,9 +21,6 @@ from scaleclust.storage.location import Location
 from scaleclust.storage.publishing import REJECTED, check_output, keep_apart
 from scaleclust.storage.results import StoredResult
 from scaleclust.storage.sources import IDS, Source
-
-Locate = Callable[[str], str]
-"""Turns a path that a job reads into one that may be opened, or refuses it."""
 
 _ARGUMENT_NAMES = {"labels": "y"}
 _COLUMNS = ("labels", "init_labels", "sample_weight", "truth")
@@ -35,38 +33,46 @@ class Prepared(NamedTuple):
     truth: Any
 
 
-def run_job(job: Job, locate: Locate = str) -> None:
+def run_job(job: Job, paths: Paths = ANY_PATH, job_id: str | None = None) -> None:
     """Fit, judge and save. All that can be refused without computing is refused first."""
     job = job.dated()
-    estimator, source, inputs, truth = prepare(job, locate)
+    estimator, source, inputs, truth = prepare(job, paths)
+    output = paths.to_write(job.output)
     if job.previous:
-        place, output = Location.parse(locate(job.previous)), Location.parse(job.output)
-        inputs["previous"] = newest_result(place, job.engine, output)
+        place = Location.parse(paths.to_read(job.previous))
+        inputs["previous"] = newest_result(place, job.engine, Location.parse(output))
     with kept_to_the_end():
         failed = estimator.fit(source, **inputs).judge(truth, **asdict(job.gates))
         events.emit(events.Event(job.engine, "judge", measures=estimator.quality_))
         # A result that has failed must not take the place of one that passed.
-        is_displaced = bool(failed) and _holds_a_pass(job.output)
-        path = f"{Location.parse(job.output)}{REJECTED}" if is_displaced else job.output
-        estimator.save(path, overwrite=job.overwrite)
+        is_displaced = bool(failed) and _holds_a_pass(output)
+        output = paths.to_write(rejected(job.output) if is_displaced else job.output)
+        estimator.save(
+            output, overwrite=job.overwrite, notes={"job": job.as_json(), "job_id": job_id}
+        )
     if failed:
-        raise GateError(path, failed)
+        raise GateError(output, failed)
 
 
-def prepare(job: Job, locate: Locate = str) -> Prepared:
+def rejected(output: str) -> str:
+    return output.rstrip("/") + REJECTED
+
+
+def prepare(job: Job, paths: Paths = ANY_PATH) -> Prepared:
     """Check a job and open its inputs."""
     estimator = job.estimator()
     named = _arguments(job, estimator.fit, estimator)
     if job.gates.needs_truth and not job.truth:
         raise ParameterError("The gates min_ari and min_nmi need the truth. Name it too.")
     columns = [path for name in _COLUMNS if (path := getattr(job, name))]
-    source = _open(job.input and locate(job.input), job.output, job, columns)
+    output = paths.to_write(job.output)
+    source = _open(job.input and paths.to_read(job.input), output, job, columns)
     beside = source.beside if source else {}
 
     def found(given: str) -> Any:
         if given in beside and given in columns:
             return beside[given]
-        keep_apart(Location.parse(job.output), (Location.parse(path := locate(given)),))
+        keep_apart(Location.parse(output), (Location.parse(path := paths.to_read(given)),))
         return path
 
     inputs = {argument: found(given) for argument, given in named.items()}

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array, stack
-from scaleclust.lineage.carrying import UNKNOWN, Carried, carry_over, stirred
+from scaleclust.lineage.carrying import Carried, Inheritance, carry_over, stirred
+from scaleclust.lineage.cells import UNKNOWN
 from scaleclust.lineage.changes import Clusters, changes, heirs
 from scaleclust.lineage.matching import Identities, positions, shared_rows
 from scaleclust.quality.agreement import Overlaps, distinct
@@ -17,6 +18,7 @@ from scaleclust.runtime import Rows, Runtime
 from scaleclust.runtime.outputs import BlockArray, gathered
 
 _FAMILIAR = 0.5
+_REDRAWN_SHARE = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,7 @@ class Lineage:
     founded: Shapes | None = None
     is_founder: Array | BlockArray | None = None
     """None if every row is one."""
+    dissent: Array | BlockArray | None = None
     changes: dict[str, Any] | None = None
 
     def named(self, labels: Array) -> Array:
@@ -58,12 +61,6 @@ class Earlier(NamedTuple):
     lineage: Lineage
     predict: Callable[[Runtime, Rows], tuple[Any, Any]] | None
     """None unless its labels follow from a row's values, and the columns are still the same."""
-
-
-class Inheritance(NamedTuple):
-    labels: Array
-    confidence: Array
-    is_founder: Array
 
 
 @dataclass(frozen=True)
@@ -104,7 +101,13 @@ class Succession:
             labels[is_new], confidence[is_new] = map(gathered, predicted)
         founders = earlier.lineage.is_founder
         is_founder = ~is_new if founders is None else ~is_new & gathered(founders)[source]
-        return Inheritance(labels, confidence, is_founder)
+        dissent = earlier.lineage.dissent
+        dissent = (
+            np.zeros(len(labels), np.uint8)
+            if dissent is None
+            else gathered(dissent)[source] * ~is_new
+        )
+        return Inheritance(labels, confidence, is_founder, dissent, float(is_new.mean()))
 
     def carry(self, fresh: Array, n_clusters: int | None) -> Carried:
         lineage = self.earlier.lineage
@@ -117,8 +120,7 @@ class Succession:
             now = shapes_of(self.runtime, self.rows, labels, count + 1, lineage.probe)
             return stirred(lineage.founded, Shapes(*(part[:-1] for part in now)))
 
-        inherited = self.inherited
-        return carry_over(inherited.labels, inherited.is_founder, fresh, find_stirred, n_clusters)
+        return carry_over(self.inherited, fresh, find_stirred, n_clusters)
 
     def continued(self, first: Lineage, now: Clusters, carried: Carried | None) -> Lineage:
         """Turn the lineage of a first run into this one's: pass ids on, and make new ones."""
@@ -134,14 +136,20 @@ class Succession:
         if carried is None:
             return lineage
         is_founder = self.inherited.is_founder | ~carried.is_kept
+        lineage = replace(lineage, is_founder=is_founder, dissent=carried.dissent)
         if not (old.founded and first.founded):
-            return replace(lineage, is_founder=is_founder)
+            return lineage
         source = np.append(-1, settled) + 1
         stands = np.append(carried.is_kept[carried.labels == -1].any(), settled >= 0)
+        # Rows that were moved change a cluster's shape, though the data have not changed.
+        is_moved = ~carried.is_kept & (self.inherited.labels != UNKNOWN)
+        gained = np.bincount(carried.labels[is_moved] + 1, minlength=len(source))
+        lost = np.bincount(self.inherited.labels[is_moved] + 1, minlength=len(old.label_ids) + 1)
+        stands &= gained + lost[source] <= _REDRAWN_SHARE * first.founded.counts
         founded = Shapes(*(part.copy() for part in first.founded))
         for part, original in zip(founded, old.founded, strict=True):
             part[stands] = original[source[stands]]
-        return replace(lineage, founded=founded, is_founder=is_founder)
+        return replace(lineage, founded=founded)
 
     def with_changes(self, lineage: Lineage, now: Clusters) -> Lineage:
         before, (earlier_row, matched_by) = self.earlier.clusters, self._shared

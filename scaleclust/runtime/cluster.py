@@ -19,7 +19,7 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from scaleclust.core import events
-from scaleclust.core.errors import ResourceError
+from scaleclust.core.errors import ClusterLostError, ResourceError
 from scaleclust.core.events import Event
 from scaleclust.runtime.batch import Batch
 from scaleclust.runtime.refs import (
@@ -160,7 +160,7 @@ class ClusterScheduler:
         try:
             self._client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
         except TimeoutError:
-            raise ResourceError(
+            raise ClusterLostError(
                 f"The Dask cluster has had no worker for {WORKER_WAIT_SECONDS} s. Start some."
             ) from None
 
@@ -193,7 +193,7 @@ def _scheduler_needed() -> Generator[None]:
     try:
         yield
     except (CancelledError, CommClosedError, ClosedClientError) as cause:
-        raise ResourceError(
+        raise ClusterLostError(
             "The Dask scheduler was lost, or cancelled the job. Once it is back, run the same job "
             "again: it resumes."
         ) from cause

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import dask
 from distributed import Client, LocalCluster
 
-from scaleclust.core.errors import ParameterError, ResourceError
+from scaleclust.core.errors import ClusterLostError, ParameterError
 
 _LOOPBACK = "127.0.0.1"
 # Under Dask's own threshold, glibc maps and unmaps every array of over 128 kB. Keeping
@@ -54,7 +54,7 @@ def remote_cluster(address: str) -> Generator[Client]:
     try:
         client = Client(address)
     except OSError as cause:
-        raise ResourceError(f"No Dask scheduler answers at {address}. Check it.") from cause
+        raise ClusterLostError(f"No Dask scheduler answers at {address}. Check it.") from cause
     except (ValueError, TypeError, RuntimeError) as cause:
         raise ParameterError(f"Cannot connect to the scheduler {address}: {cause}") from cause
     with client:

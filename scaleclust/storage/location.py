@@ -4,6 +4,7 @@ import errno
 import io
 import os
 import posixpath
+import re
 import shutil
 import uuid
 from collections.abc import Generator, Iterator
@@ -45,7 +46,13 @@ class Location:
         if url.scheme == "file":
             return cls.parse(unquote(url.path))
         key = url.path.strip("/")
-        if url.scheme != "s3" or "@" in url.netloc or url.query or not (url.netloc and key):
+        if (
+            url.scheme != "s3"
+            or "@" in url.netloc
+            or url.query
+            or url.fragment
+            or not (url.netloc and key)
+        ):
             raise InputError(
                 f"This {url.scheme}:// address is not supported. Give a path or s3://BUCKET/KEY, "
                 "with credentials in the AWS_* environment variables."
@@ -195,7 +202,18 @@ def explained(action: str, error: type[ScaleclustError]) -> Generator[None]:
     try:
         yield
     except (OSError, BaseError) as cause:
-        reason = str(cause).strip().partition("\n")[0]
+        reason = without_secrets(str(cause).strip().partition("\n")[0])
         if getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             raise ResourceError(f"Cannot {action}: {reason}. Free some space.") from cause
-        raise error(f"Cannot {action}: {reason}") from cause
+        # An object store's own error may quote credentials, so it is left out of the traceback.
+        raise error(f"Cannot {action}: {reason}") from (
+            cause if isinstance(cause, OSError) and cause.errno else None
+        )
+
+
+def without_secrets(text: str) -> str:
+    """Blank out the AWS credentials of this process, and any password in a URL."""
+    for name in ("AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID"):
+        if secret := os.environ.get(name):
+            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+    return re.sub(r"(?<=://)[^/\s@]+@", "***@", text)

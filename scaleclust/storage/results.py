@@ -109,6 +109,8 @@ class StoredResult:
             )
         if attributes[MARK].get("checksum") != _checksum(attributes):
             raise CorruptDataError(f"The attributes of {location} were damaged or edited.")
+        if not all(map(str.isidentifier, attributes["arrays"])):
+            raise CorruptDataError(f"{location} names an array that lies outside it.")
         return cls(location, *upgraded(attributes))
 
     def array(self, name: str) -> Any:

@@ -3,19 +3,21 @@
 import asyncio
 import math
 import zlib
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import zarr
+from zarr.errors import NodeTypeValidationError
 from zarr.storage import LocalStore
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import CorruptDataError, InputError, InputTypeError
 from scaleclust.storage.location import Location, explained
 
-_MEMBERS_LISTED = 20
+_MEMBERS_LISTED, _DEPTH_LISTED = 20, 2
 
 
 def open_node(location: Location, key: str | None = None) -> Any:
@@ -45,7 +47,11 @@ def member(node: Any, key: str | None, name: str) -> Any:
 
 def _open_root(location: Location) -> Any:
     try:
-        return zarr.open(location.zarr_store(read_only=True), mode="r")
+        store = location.zarr_store(read_only=True)
+        with suppress(NodeTypeValidationError, FileNotFoundError):
+            return zarr.open_array(store, mode="r")
+        # Consolidated metadata may be stale, or fail over a member that we have no use for.
+        return zarr.open_group(store, mode="r", use_consolidated=False)
     except (FileNotFoundError, NotADirectoryError):
         raise InputError(
             f"There is no Zarr array or group at {location}, nor a Parquet, CSV or .npy file. "
@@ -64,10 +70,23 @@ def list_arrays(node: Any) -> str:
     """Tell the user what a group does hold."""
     if not isinstance(node, zarr.Group):
         return "It is a single array, which needs no key."
-    members = node.members(max_depth=2)
-    arrays = sorted(f"{name} {m.shape}" for name, m in members if isinstance(m, zarr.Array))
-    listed = ", ".join(islice(arrays, _MEMBERS_LISTED)) or "none"
+    # Matrices first: they are what can be clustered.
+    arrays = sorted(_shapes(node, _DEPTH_LISTED), key=lambda entry: (len(entry[1]) != 2, entry))
+    listed = ", ".join(f"{name} {shape}" for name, shape in arrays[:_MEMBERS_LISTED]) or "none"
     return f"Its arrays: {listed}. Choose one with --key, or key= in open_rows."
+
+
+def _shapes(group: Any, depth: int) -> Iterator[tuple[str, tuple[int, ...]]]:
+    async def names() -> list[str]:
+        return [name async for name in group.store.list_dir(group.path)]
+
+    for name in awaited(names()):
+        with suppress(ValueError, KeyError, TypeError):
+            node = group[name]
+            if isinstance(node, zarr.Array) or node.attrs.get("encoding-type") == "csr_matrix":
+                yield name, tuple(getattr(node, "shape", None) or node.attrs.get("shape", ()))
+            elif depth:
+                yield from ((f"{name}/{inner}", shape) for inner, shape in _shapes(node, depth - 1))
 
 
 def require_numbers(array: Any, name: str) -> None:

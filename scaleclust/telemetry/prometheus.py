@@ -7,7 +7,8 @@ from collections.abc import Generator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Literal, NamedTuple
 
 from scaleclust.core.errors import ParameterError
 from scaleclust.core.events import Event
@@ -78,3 +79,25 @@ def serving(port: int, host: str) -> Generator[None]:
     finally:
         server.shutdown()
         server.server_close()
+
+
+class Family(NamedTuple):
+    """A metric whose samples are worked out at each scrape."""
+
+    name: str
+    kind: Literal["gauge", "counter", "histogram"]
+    text: str
+    samples: list[tuple[str, dict[str, str], float]]
+    """Each one's suffix to the name, labels and value."""
+
+
+def exposition(families: list[Family]) -> tuple[bytes, str]:
+    """Return this process's metrics, followed by these, and their content type."""
+    from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+
+    metrics = [Metric(family.name, family.text, family.kind) for family in families]
+    for metric, family in zip(metrics, families, strict=True):
+        for suffix, labels, value in family.samples:
+            metric.add_sample(family.name + suffix, labels, value)
+    collector: Any = SimpleNamespace(collect=lambda: metrics)
+    return generate_latest() + generate_latest(collector), CONTENT_TYPE_LATEST

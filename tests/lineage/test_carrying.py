@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import adjusted_rand_score
 
 import scaleclust as sc
-from scaleclust.lineage.carrying import UNKNOWN, carry_over
+from scaleclust.lineage.carrying import Inheritance, carry_over
+from scaleclust.lineage.cells import UNKNOWN
 from scaleclust.lineage.changes import Clusters, changes
 from scaleclust.lineage.matching import positions
 
@@ -14,10 +16,32 @@ def clusters(labels):
     return Clusters(labels, *np.unique(labels[labels >= 0], return_counts=True))
 
 
+def inheritance(labels, dissent=None, turnover=0.01):
+    dissent = np.zeros(len(labels), np.uint8) if dissent is None else dissent
+    return Inheritance(labels, None, np.ones(len(labels), bool), dissent, turnover)
+
+
+@pytest.mark.parametrize("turnover", [0, 0.01])
+def test_lasting_disagreement_is_conceded_in_step_with_the_turnover(turnover):
+    # The fresh fit joins the first two clusters, splits the third, and moves the last border.
+    labels = np.repeat(np.int32([0, 1, 2, 3, 4]), [300, 15, 300, 200, 185])
+    fresh = np.repeat(np.int32([0, 1, 2, 3, 4]), [315, 285, 15, 210, 175])
+    dissent, moved = None, []
+    for _ in range(6):
+        calm = np.zeros(labels.max() + 2, bool)
+        carried = carry_over(
+            inheritance(labels, dissent, turnover), fresh, lambda _, calm=calm: calm, None
+        )
+        labels, dissent = carried.labels, carried.dissent
+        moved.append(np.count_nonzero(~carried.is_kept))
+    assert moved == ([0, 0, 15, 15, 10, 0] if turnover else [0] * 6)
+    assert (adjusted_rand_score(labels, fresh) == 1) == bool(turnover)
+
+
 def test_doubtful_differences_change_nothing():
     inherited = np.repeat(np.int32([0, 1, 2, -1]), 100)
     fresh = np.repeat(np.int32([0, 1, 2, 2, 2, 2, 3, -1]), 50)
-    carried = carry_over(inherited, np.ones(400, bool), fresh, lambda _: np.zeros(4, bool), None)
+    carried = carry_over(inheritance(inherited), fresh, lambda _: np.zeros(4, bool), None)
     np.testing.assert_array_equal(carried.labels, inherited)
 
 
@@ -28,7 +52,12 @@ def test_the_count_is_as_asked(seed, n_earlier, n_clusters):
     fresh = np.append(np.arange(n_clusters), rng.integers(-1, n_clusters, 40 - n_clusters))
     is_stirred = rng.random(n_earlier + 1) < 0.3
     carried = carry_over(
-        inherited, rng.random(40) < 0.8, fresh.astype(np.int32), lambda _: is_stirred, n_clusters
+        Inheritance(
+            inherited, None, rng.random(40) < 0.8, rng.integers(9, size=40, dtype=np.uint8), 1
+        ),
+        fresh.astype(np.int32),
+        lambda _: is_stirred,
+        n_clusters,
     )
     assert set(carried.labels) - {-1} == set(range(n_clusters))
     assert len(carried.earlier) == n_clusters

@@ -1,14 +1,10 @@
-"""The options that say where a command runs."""
+"""Where a job runs, which the command or the operator decides."""
 
 from collections.abc import Generator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Annotated
-
-from cyclopts import Parameter
 
 from scaleclust.core.errors import ParameterError
-from scaleclust.jobs.job import Files
 from scaleclust.runtime.settings import parse_memory, resources
 from scaleclust.telemetry import prometheus
 from scaleclust.telemetry.progress import show_progress
@@ -37,10 +33,15 @@ class Where:
     quiet: bool = False
     """Show no progress."""
 
-    @contextmanager
-    def running(self) -> Generator[None]:
+    def check(self) -> None:
         if self.workers is not None and (self.scheduler or self.workers < 1):
             raise ParameterError("Give either --scheduler, or --workers with 1 or more.")
+        with resources(memory_limit=self.memory_limit, threads=self.threads):
+            pass
+
+    @contextmanager
+    def running(self) -> Generator[None]:
+        self.check()
         limit = parse_memory(self.memory_limit) if self.memory_limit else None
         with ExitStack() as stack:
             enter = stack.enter_context
@@ -66,13 +67,3 @@ class Where:
             if not self.quiet:
                 enter(show_progress())
             yield
-
-
-WhereOptions = Annotated[Where, Parameter(name="*", group="Where to run")]
-FileOptions = Annotated[Files, Parameter(name="*", group="Files")]
-HERE, PLAIN_FILES = Where(), Files()
-
-
-def features_path(argument: str) -> str | None:
-    """Read the INPUT argument, where the word none stands for no features."""
-    return None if argument == "none" else argument

@@ -1,0 +1,1 @@
+../helm/scaleclust/files/alerts.yaml
