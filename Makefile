@@ -14,7 +14,7 @@ test: $(VENV)/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-deploy: $(VENV)/.has-test $(TOOLS)/bin/helm $(TOOLS)/bin/promtool
-	PATH="$(TOOLS)/bin:$$PATH:/usr/sbin" unshare --map-root-user --net $(BIN)/pytest tests/deploy
+	PATH="$(TOOLS)/bin:$$PATH:/usr/sbin" unshare --map-root-user --net --mount $(BIN)/pytest tests/deploy
 
 lint: $(VENV)/.has-test $(VENV)/.has-lint
 	$(BIN)/ruff check .

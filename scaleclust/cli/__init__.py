@@ -1,6 +1,8 @@
 """The `scaleclust` command. Each subcommand is imported only when it runs."""
 
+import io
 import keyword
+import os
 import signal
 import sys
 import warnings
@@ -50,6 +52,8 @@ for _name, _module, _help in (
 def main(arguments: list[str] | None = None) -> None:
     # Unwinding, rather than dying, removes staged and scratch data.
     previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", ScaleclustWarning)
@@ -60,6 +64,10 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(getattr(error, "exit_status", _USAGE_ERROR))
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python must not flush to it on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
     finally:
         signal.signal(signal.SIGTERM, previous)
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 
 from scaleclust.core.arrays import Array
 from scaleclust.neighbors.metrics import as_lengths
@@ -57,10 +58,13 @@ def _t_sne(distances: Array) -> Array:
     start = randomized_svd(products, 2, random_state=0)[0]
     if not distances.any():
         return np.zeros_like(start)
-    return TSNE(
+    mapper = TSNE(
         perplexity=min(_PERPLEXITY, (len(distances) - 1) / 3),
         max_iter=_ITERATIONS,
         metric="precomputed",
         init=1e-4 * start / (start.std() or 1),
         random_state=0,
-    ).fit_transform(distances)
+    )
+    # On a busy machine, OpenMP's threads spend ten times as long waiting for each other.
+    with threadpool_limits(1):
+        return mapper.fit_transform(distances)

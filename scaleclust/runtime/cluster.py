@@ -5,17 +5,16 @@ import time
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Hashable, Iterator
+from collections.abc import Generator, Hashable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import distributed
 import psutil
-from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from scaleclust.core import events
@@ -33,13 +32,12 @@ from scaleclust.runtime.refs import (
 )
 from scaleclust.runtime.sinks import Parcel
 from scaleclust.runtime.stage import Stage
+from scaleclust.runtime.worker import PROGRESS, Order, run_order, take_parcel, this_process
 from scaleclust.storage.location import Location
 
 WORKER_WAIT_SECONDS = 300
-_TOPIC = "scaleclust-progress"
-_REPORT_SECONDS = 1.0
+_RELAYED = "scaleclust-events"
 _CENSUS_SECONDS = 5.0
-_IMPORT_ID = uuid.uuid4().hex
 _running: dict[str, "_Running"] = {}
 
 
@@ -52,13 +50,15 @@ class ClusterScheduler:
         workers = self._census()
         unlimited = psutil.virtual_memory().total // self.n_workers
         self.worker_memory = min(worker["memory_limit"] or unlimited for worker in workers)
-        with _scheduler_needed():
-            self._scheduler_is_here = client.run_on_scheduler(_process) == _process()
-            client.subscribe_topic(_TOPIC, _on_progress)
+        with self._scheduler_needed():
+            self._scheduler_is_here = client.run_on_scheduler(this_process) == this_process()
+            client.subscribe_topic(PROGRESS, _on_progress)
+            if not self._scheduler_is_here:
+                client.register_plugin(_Relay())
 
     def _census(self) -> list[dict[str, Any]]:
         """Count the workers, who may have joined or left."""
-        with _scheduler_needed():
+        with self._scheduler_needed():
             while not (workers := self._client.scheduler_info(n_workers=-1)["workers"]):
                 self._require_workers()
         self.n_workers, self._counted_at = len(workers), time.monotonic()
@@ -72,7 +72,7 @@ class ClusterScheduler:
             for batch in batches:
                 if time.monotonic() > self._counted_at + _CENSUS_SECONDS:
                     self._census()
-                with _scheduler_needed():
+                with self._scheduler_needed():
                     in_flight.append(self._submit(batch, stage))
                 while len(in_flight) >= 3 * self.n_threads:
                     yield self._finish(in_flight.popleft())
@@ -93,14 +93,16 @@ class ClusterScheduler:
         calls = [tuple(self._send(a, futures, sent) for a in call) for call in batch.calls]
         suffix = uuid.uuid4().hex
         key = f"{stage.name}-{suffix}"
-        order = _Order(replace(batch, calls=calls), list(futures), key, stage.engine, stage.name)
+        order = Order(replace(batch, calls=calls), list(futures), key, stage.engine, stage.name)
         with warnings.catch_warnings():
             # By value is deliberate: unlike scattered data, it outlives the loss of a worker.
             warnings.filterwarnings("ignore", "Sending large graph")
-            whole = self._client.submit(_run, order, *futures.values(), key=key)
+            whole = self._client.submit(run_order, order, *futures.values(), key=key)
         count = sum(sink.n_parcels for sink in batch.sinks)
         parts = [
-            self._client.submit(_take, whole, index, key=(f"unpack-{suffix}", index), priority=1)
+            self._client.submit(
+                take_parcel, whole, index, key=(f"unpack-{suffix}", index), priority=1
+            )
             for index in range(count + 1 if count else 0)
         ]
         _running[key] = _Running(key, batch, stage, parts[0] if parts else whole, parts[1:])
@@ -130,7 +132,7 @@ class ClusterScheduler:
 
     def _finish(self, running: "_Running") -> list[list[Any]]:
         try:
-            with _scheduler_needed():
+            with self._scheduler_needed():
                 receipt = self._result(running.receipt)
         finally:
             del _running[running.key]
@@ -156,6 +158,22 @@ class ClusterScheduler:
                 "Give each worker more memory or fewer threads."
             ) from cause
 
+    @contextmanager
+    def _scheduler_needed(self) -> Generator[None]:
+        """A client that has lost its scheduler fails in many ways."""
+        try:
+            if self._client.status != "running":
+                raise CancelledError
+            yield
+        except Exception as cause:
+            is_lost = isinstance(cause, CancelledError | CommClosedError)
+            if not is_lost and self._client.status == "running":
+                raise
+            raise ClusterLostError(
+                "The Dask scheduler was lost, or cancelled the job. Once it is back, run the same "
+                "job again: it resumes."
+            ) from cause
+
     def _require_workers(self) -> None:
         try:
             self._client.wait_for_workers(1, timeout=WORKER_WAIT_SECONDS)
@@ -172,31 +190,29 @@ class ClusterScheduler:
         marker.write(b"")
         try:
             # A worker that dies meanwhile has no say.
-            answers = self._client.run(os.path.exists, marker.path, on_error="ignore")
+            with self._scheduler_needed():
+                answers = self._client.run(os.path.exists, marker.path, on_error="ignore")
             return all(answers.values())
         finally:
             Path(marker.path).unlink()
 
     def relay(self, event: Event) -> None:
         """Repeat an event in the scheduler's process, for its /metrics."""
-        if not self._scheduler_is_here:
+        if not self._scheduler_is_here and self._client.status == "running":
             # A lost scheduler is reported by the task that waits for it.
             with suppress(OSError, RuntimeError):
-                self._client.run_on_scheduler(events.emit, event)
+                self._client.log_event(_RELAYED, asdict(event))
 
     def close(self) -> None:
         pass
 
 
-@contextmanager
-def _scheduler_needed() -> Generator[None]:
-    try:
-        yield
-    except (CancelledError, CommClosedError, ClosedClientError) as cause:
-        raise ClusterLostError(
-            "The Dask scheduler was lost, or cancelled the job. Once it is back, run the same job "
-            "again: it resumes."
-        ) from cause
+class _Relay(distributed.SchedulerPlugin):
+    name, idempotent = "scaleclust-relay", True
+
+    def log_event(self, topic: str, msg: Any) -> None:
+        if topic == _RELAYED:
+            events.emit(Event(**msg))
 
 
 @dataclass
@@ -220,55 +236,3 @@ def _on_progress(event: tuple[float, Any]) -> None:
     key, rows, edges = event[1]
     if running := _running.get(key):
         running.reach(rows, edges)
-
-
-def _process() -> str:
-    return f"{_IMPORT_ID}-{os.getpid()}"
-
-
-@dataclass(frozen=True, eq=False)
-class _Order:
-    batch: Batch
-    dependencies: list[Hashable]
-    key: str
-    engine: str
-    stage: str
-    driver: str = field(default_factory=_process)
-
-
-@contextmanager
-def _worker_meter(order: _Order, totals: list[int]) -> Generator[Callable[[int, int], None]]:
-    """Add up a task's work, and now and then tell the driver and this worker's own listeners."""
-    reported, reported_at = (0, 0), time.perf_counter()
-
-    def emit() -> None:
-        nonlocal reported, reported_at
-        now = time.perf_counter()
-        if order.driver != _process():
-            rows, edges = totals[0] - reported[0], totals[1] - reported[1]
-            events.emit(Event(order.engine, order.stage, rows, edges, now - reported_at))
-        reported, reported_at = tuple(totals), now
-
-    def meter(rows: int, edges: int) -> None:
-        totals[:] = totals[0] + rows, totals[1] + edges
-        if time.perf_counter() - reported_at > _REPORT_SECONDS:
-            distributed.get_worker().log_event(_TOPIC, [order.key, *totals])
-            emit()
-
-    yield meter
-    emit()
-
-
-def _run(order: _Order, *dependencies: Any) -> Parcel:
-    """Return the receipt for the driver, followed by the parcels that stay."""
-    context = Context(dict(zip(order.dependencies, dependencies, strict=True)))
-    totals = [0, 0]
-    with _worker_meter(order, totals) as meter:
-        stored = list(zip(order.batch.sinks, order.batch.run(context, meter), strict=True))
-    outputs = [sink.receipts(values) for sink, values in stored]
-    parcels = [parcel for sink, values in stored for parcel in sink.parcels(values)]
-    return Parcel([(outputs, *totals), *parcels])
-
-
-def _take(whole: Parcel, index: int) -> Parcel:
-    return whole.values[index] if index else Parcel(whole.values[:1])

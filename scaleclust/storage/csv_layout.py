@@ -24,7 +24,8 @@ class CsvLayout(NamedTuple):
     """The lines above the first row of data."""
     header: list[str] | None
     is_numeric: list[bool]
-    is_empty: list[bool]
+    examples: list[str]
+    """For each column, a cell that is not a number if it has one, or else any that is filled."""
 
 
 class _Row(NamedTuple):
@@ -61,7 +62,10 @@ def find_layout(text: str, name: str, header: bool | None, decimal: str | None) 
         skipped_lines=rows[first].line - 1,
         header=names,
         is_numeric=is_numeric,
-        is_empty=[not any(column) for column in zip(*(row.cells for row in data), strict=True)],
+        examples=[
+            max(column, key=lambda cell: (bool(cell), not _is_number(cell)))
+            for column in zip(*(row.cells for row in data), strict=True)
+        ],
     )
 
 

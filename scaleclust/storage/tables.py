@@ -1,6 +1,7 @@
 """Parquet, CSV and .npy files as a stream of parts, in memory that does not grow with the file."""
 
 import gzip
+import os
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ from scaleclust.storage.zarr_arrays import require_numbers
 
 PART_BYTES = 2**23
 _HEAD_BYTES = 2**22
+_FEWEST_CELLS_WITH_TOTALS = 12
 _kernels: Any = compute
 
 
@@ -104,8 +106,8 @@ def _column(wanted: str, names: list[str], file: str) -> str:
 
 def _refuse_column(name: str, kind: Any, file: str) -> InputTypeError:
     return InputTypeError(
-        f"Column {name!r} of {file} holds {kind}, not numbers. Name it with --ids, or choose the "
-        "columns to cluster with --columns."
+        f"Column {name!r} of {file} holds {kind}, not numbers. Name it with --ids, leave it out "
+        "by listing the others in --columns, or write it with no units or thousands marks."
     )
 
 
@@ -150,15 +152,13 @@ def _csv_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
     names = [given or f"column {i + 1}" for i, given in enumerate(header)]
     # A separator at the end of each line makes a last column, with no name and no values.
     padding = [
-        n
-        for n, given, empty in zip(names, header, layout.is_empty, strict=True)
-        if empty and not given
+        n for n, *marks in zip(names, header, layout.examples, strict=True) if not any(marks)
     ]
     index = names[:1] if layout.header and not header[0] and names[0] not in padding else []
     roles = _Roles.assign([n for n in names if n not in padding], index, reading, name)
     for column in roles.features:
         if not layout.is_numeric[position := names.index(column)]:
-            raise _refuse_column(column, "nothing" if layout.is_empty[position] else "text", name)
+            raise _refuse_column(column, f"text such as {layout.examples[position]!r:.40}", name)
     numeric = {n for n, is_numeric in zip(names, layout.is_numeric, strict=True) if is_numeric}
     numeric.discard(roles.beside.get(IDS))
     batches = csv.open_csv(
@@ -178,7 +178,26 @@ def _csv_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
         ),
     )
     filled = (_without_blank_rows(batch, padding, name) for batch in batches)
-    yield from _parts(filled, roles, name, named=layout.header is not None)
+    yield from _without_totals(_parts(filled, roles, name, named=layout.header is not None), name)
+
+
+def _without_totals(parts: Iterator[Part], file: str) -> Iterator[Part]:
+    """Refuse a last row that adds up the others, as spreadsheets often have."""
+    n_rows, sums, last = 0, np.zeros(1), np.zeros(1)
+    for part in parts:
+        with np.errstate(all="ignore"):
+            n_rows, sums, last = (
+                n_rows + len(part.rows),
+                sums + part.rows.sum(axis=0),
+                part.rows[-1],
+            )
+        yield part
+    if (
+        n_rows * len(last) > _FEWEST_CELLS_WITH_TOTALS
+        and last.all()
+        and np.allclose(sums, 2 * last, rtol=1e-4, atol=0)
+    ):
+        raise InputError(f"The last row of {file} is the total of the others. Remove it.")
 
 
 def _without_blank_rows(batch: Any, padding: list[str], file: str) -> Any:
@@ -245,14 +264,16 @@ def _values(column: Any) -> Array:
     return column.to_numpy(zero_copy_only=False)
 
 
+def _npy_header(file: Any) -> tuple[tuple[int, ...], bool, Any]:
+    is_first_version = np.lib.format.read_magic(file) == (1, 0)
+    formats = (np.lib.format.read_array_header_2_0, np.lib.format.read_array_header_1_0)
+    return formats[is_first_version](file)
+
+
 def _npy_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
     if reading.ids or reading.columns:
         raise InputError(f"{name} has no named columns. Give ids as the path of an array.")
-    version = np.lib.format.read_magic(file)
-    read = np.lib.format.read_array_header_1_0
-    shape, by_column, dtype = (read if version == (1, 0) else np.lib.format.read_array_header_2_0)(
-        file
-    )
+    shape, by_column, dtype = _npy_header(file)
     require_numbers(np.empty(0, dtype), name)
     if len(shape) != 2 or not shape[1]:
         raise InputError(f"{name} has shape {shape}, but a matrix of rows by columns is needed.")
@@ -271,3 +292,15 @@ def _npy_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
         else:
             rows = values(span.start * n_columns, height * n_columns).reshape(height, n_columns)
         yield Part(rows.astype(dtype.newbyteorder("="), copy=False), {}, None)
+
+
+def estimate_rows(location: Location) -> int:
+    """Return a file's number of rows: exactly for Parquet, and else from its size."""
+    with _readable(location), location.open() as file:
+        if (kind := format_named(location.path)) == "parquet":
+            return parquet.ParquetFile(file).metadata.num_rows
+        if kind == "npy":
+            return _npy_header(file)[0][0]
+        text = gzip.GzipFile(fileobj=file) if location.path.lower().endswith(".gz") else file
+        head, consumed = text.read(_HEAD_BYTES), file.tell()
+        return max(round(len(head.splitlines()) * file.seek(0, os.SEEK_END) / consumed), 1)

@@ -64,6 +64,8 @@ def test_csv_as_people_save_it(text, tmp_path):
         ("0,1\n3,4\n5,6\n", "--header or --no-header"),
         ("1,oops\n3,4\n5,6\n7,8\n", "Line 1"),
         ("\n\n", "no rows"),
+        ("x,y\n" + "1.5,2\n" * 8 + "12,16\n", "total of the others"),
+        ('x,y\n"1,000.5",2\n"2,000.5",3\n', "such as '1,000.5'"),
         ("x,y\n", "no column of numbers"),
     ],
 )
