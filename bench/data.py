@@ -13,6 +13,8 @@ import numpy as np
 import platformdirs
 import zarr
 
+from scaleclust.core.arrays import group_by
+
 FOLDER_VARIABLE = "SCALECLUST_BENCH_DATA"
 CACHE = platformdirs.user_cache_path("scaleclust-bench")
 _FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -114,8 +116,7 @@ def subspaces(n_rows: int, n_columns: int, n_clusters: int = 50, rank: int = 16)
 
         def draw(y: np.ndarray, rng: np.random.Generator) -> np.ndarray:
             X = 0.1 * rng.standard_normal((len(y), n_columns), np.float32) + centres[y]
-            for cluster, basis in enumerate(bases):
-                (members,) = np.nonzero(y == cluster)
+            for basis, members in zip(bases, group_by(y, n_clusters), strict=True):
                 X[members] += rng.standard_normal((len(members), rank)) @ basis.T
             return X
 

@@ -8,6 +8,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from scaleclust.cli.options import HERE, PLAIN_FILES, FileOptions, WhereOptions, features_path
+from scaleclust.cli.plan import show_plan
 from scaleclust.cli.show import show
 from scaleclust.core.errors import GateError
 from scaleclust.jobs import run as jobs
@@ -24,6 +25,7 @@ def run(
     *,
     date: datetime.date | None = None,
     overwrite: bool = False,
+    plan: bool = False,
     where: WhereOptions = HERE,
 ) -> None:
     """Run the job in a YAML file.
@@ -36,9 +38,13 @@ def run(
         What {date} in the job's paths stands for. By default today, in UTC.
     overwrite
         Replace an existing result, whatever the file says.
+    plan
+        Forecast the memory, scratch space and time, and run nothing.
     """
     job = read_job(job_file)
-    run_and_show(replace(job, date=date or job.date, overwrite=overwrite or job.overwrite), where)
+    (show_plan if plan else run_and_show)(
+        replace(job, date=date or job.date, overwrite=overwrite or job.overwrite), where
+    )
 
 
 def run_and_show(job: Job, where: Where) -> None:

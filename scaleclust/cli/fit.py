@@ -8,6 +8,7 @@ from cyclopts import Parameter
 
 from scaleclust.cli.commands import run_and_show
 from scaleclust.cli.options import HERE, PLAIN_FILES, FileOptions, WhereOptions, features_path
+from scaleclust.cli.plan import show_plan
 from scaleclust.engines import ENGINES
 from scaleclust.jobs.job import Extras, Job
 from scaleclust.quality.gates import Gates
@@ -32,6 +33,7 @@ def _command(engine: str, estimator: type) -> Callable[..., None]:
         files: FileOptions = PLAIN_FILES,
         extras: Annotated[Extras, Parameter(name="*", group="Files")] = _NO_EXTRAS,
         gates: Annotated[Gates, Parameter(name="*", group="Gates")] = _NO_GATES,
+        plan: bool = False,
         where: WhereOptions = HERE,
     ) -> None:
         """Cluster the rows of INPUT, and write the result to OUTPUT.
@@ -42,6 +44,8 @@ def _command(engine: str, estimator: type) -> Callable[..., None]:
             A path or s3:// URL of Zarr, Parquet, CSV or .npy.
         output
             Where to write the result.
+        plan
+            Forecast the memory, scratch space and time, and run nothing.
         """
         job = Job(
             engine=engine,
@@ -52,7 +56,7 @@ def _command(engine: str, estimator: type) -> Callable[..., None]:
             **asdict(files),
             **asdict(extras),
         )
-        run_and_show(job, where)
+        (show_plan if plan else run_and_show)(job, where)
 
     flags = Parameter(name="*", group="Engine parameters")
     fit.__annotations__["parameters"] = Annotated[estimator | None, flags]  # ty: ignore[invalid-type-form]

@@ -16,11 +16,13 @@ from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError, ScaleclustError
 from scaleclust.core.parameters import explained_as_parameters
 from scaleclust.core.pictures import Picture
-from scaleclust.engines import fitting
+from scaleclust.core.shape import Shape
+from scaleclust.engines import fitting, planning
 from scaleclust.engines.clustering import Clustering, Origin
 from scaleclust.engines.run import Run
 from scaleclust.preprocessing.parameters import PreprocessingParameters
 from scaleclust.runtime import Rows, Runtime, load_rows
+from scaleclust.runtime.forecast import Forecast, Phase
 from scaleclust.runtime.inputs import open_rows
 from scaleclust.runtime.outputs import BlockArray, deliver, gathered, lazy
 from scaleclust.storage.location import Location
@@ -43,6 +45,8 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
     engine_name: ClassVar[str]
     learns_from_labels: ClassVar[bool] = False
     """Whether `fit` uses its `y`."""
+    takes_any_graph: ClassVar[bool] = False
+    """Whether its `graph` may be other than a kNN graph."""
     ruled_out_checks: ClassVar[dict[str, str]] = {}
     """The scikit-learn checks that the engine's model rules out, each with the reason."""
 
@@ -68,6 +72,10 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
         """Return the clustering that goes on from an earlier run's, or `start.fresh` itself."""
         return start.fresh
 
+    def _phases(self, shape: Shape) -> list[Phase]:
+        """Return what a fit will take. `bench/suites/forecast.py` checks the figures."""
+        return []
+
     def _pictures(self) -> list[Picture]:
         """Return what a report should show of the fitted model."""
         return []
@@ -84,6 +92,13 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
 
     def _fit(self, X: Any, **inputs: Any) -> Self:
         return self._adopt(fitting.fit(self.checked(), X, **inputs))
+
+    def plan(self, X: Any, *, graph: Any = None) -> Forecast:
+        """Forecast the memory, scratch space and time of `fit`, on the current resources."""
+        with Runtime.start("plan") as runtime:
+            resources = runtime.resources
+        source = None if X is None else open_rows(X, glance=True)
+        return planning.plan(self.checked(), source, graph, resources)
 
     def _adopt(self, run: Run) -> Self:
         self._fitted, (clustering, origin, _) = run, run

@@ -9,6 +9,7 @@ import numpy as np
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError, ScaleclustWarning
 from scaleclust.engines.clustering import Clustering, Origin
+from scaleclust.engines.planning import make_room
 from scaleclust.engines.previous import previous_estimator
 from scaleclust.engines.record import Record
 from scaleclust.engines.run import Run, first_lineage, metric_of
@@ -46,8 +47,9 @@ def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **in
     """Fit with an engine whose parameters have been checked."""
     before = previous_estimator(previous, engine.engine_name)
     source = None if X is None else open_rows(X, ids=ids)
-    row_ids = ids_of(source) if source else None
     with Runtime.start(engine.engine_name) as runtime:
+        make_room(engine, runtime, source, inputs.get("graph"))
+        row_ids = ids_of(source) if source else None
         raw = engine._load_rows(runtime, source)
         runtime.identify(raw.fingerprint if raw else "", engine.as_dict())
         transform = fit_transform(runtime, raw, engine) if raw else Transform()

@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from scaleclust.core.shape import Shape
 from scaleclust.engines.base import Engine, label_blocks
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.fitting import Start
+from scaleclust.neighbors.demand import graph_phases
 from scaleclust.neighbors.duplicates import require_defined
 from scaleclust.neighbors.parameters import NeighborParameters
 from scaleclust.neighbors.reference import Reference, vote, wary
 from scaleclust.runtime import Runtime
+from scaleclust.runtime.forecast import Phase
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -25,6 +28,9 @@ class GraphEngine(NeighborParameters, Engine):
             require_defined(runtime, rows, reference.space.metric)
             ballot = wary(reference.ballot(clustering.labels, clustering.confidence))
             return label_blocks(runtime, rows, vote, ballot)
+
+    def _phases(self, shape: Shape) -> list[Phase]:
+        return graph_phases(shape, self)
 
     def _continue(self, runtime: Runtime, rows: Any, start: Start, **inputs: Any) -> Clustering:
         """Any labels suit a reference, once it is chosen again to favour their edges."""

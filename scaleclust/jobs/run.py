@@ -1,7 +1,7 @@
 """Running a job from its input to its stored result."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, fields, replace
 from typing import Any, NamedTuple
 
@@ -58,7 +58,7 @@ def rejected(output: str) -> str:
     return output.rstrip("/") + REJECTED
 
 
-def prepare(job: Job, paths: Paths = ANY_PATH) -> Prepared:
+def prepare(job: Job, paths: Paths = ANY_PATH, *, glance: bool = False) -> Prepared:
     """Check a job and open its inputs."""
     estimator = job.estimator()
     named = _arguments(job, estimator.fit, estimator)
@@ -66,7 +66,9 @@ def prepare(job: Job, paths: Paths = ANY_PATH) -> Prepared:
         raise ParameterError("The gates min_ari and min_nmi need the truth. Name it too.")
     columns = [path for name in _COLUMNS if (path := getattr(job, name))]
     output = paths.to_write(job.output)
-    source = _open(job.input and paths.to_read(job.input), output, job, columns)
+    source = _open(
+        job.input and paths.to_read(job.input), output, job, beside=columns, glance=glance
+    )
     beside = source.beside if source else {}
 
     def found(given: str) -> Any:
@@ -81,7 +83,7 @@ def prepare(job: Job, paths: Paths = ANY_PATH) -> Prepared:
         if source:
             source = replace(source, beside=beside | {IDS: inputs.pop("ids")})
     truth = job.truth and found(job.truth)
-    if job.truth and source:
+    if job.truth and source and not glance:
         truth = read_labels(truth, source.shape[0], "true classes")
     return Prepared(estimator, source, inputs, truth)
 
@@ -137,12 +139,10 @@ def _arguments(extras: Extras, method: Callable[..., Any], estimator: Engine) ->
     return arguments
 
 
-def _open(
-    source: str | None, output: str, files: Files, beside: Sequence[str] = ()
-) -> Source | None:
+def _open(source: str | None, output: str, files: Files, **options: Any) -> Source | None:
     _check_output(output, source, overwrite=files.overwrite)
     reading = {f.name: getattr(files, f.name) for f in fields(Files) if f.name != "overwrite"}
-    return None if source is None else open_rows(source, beside=beside, **reading)
+    return None if source is None else open_rows(source, **reading, **options)
 
 
 def _check_output(output: str, *inputs: str | None, overwrite: bool) -> None:

@@ -39,11 +39,11 @@ def count_shards(n_nodes: int, largest: int, *, visits_are_cheap: bool) -> int:
 
 def sample_size(n_shards: int, values_per_row: float) -> int:
     return int(
-        min(_SAMPLE_PER_REGION * _count_regions(n_shards), _SAMPLE_BYTES / 8 / values_per_row)
+        min(_SAMPLE_PER_REGION * count_regions(n_shards), _SAMPLE_BYTES / 8 / values_per_row)
     )
 
 
-def _count_regions(n_shards: int) -> int:
+def count_regions(n_shards: int) -> int:
     return min(_REGIONS_PER_SHARD * n_shards, max(1024, 2 * n_shards)) if n_shards > 1 else 1
 
 
@@ -86,9 +86,7 @@ class Regions:
     def fit(cls, sample: Matrix, n_shards: int, rng: np.random.Generator) -> "Regions":
         sketch = Sketch.fit(sample, rng)
         points = sketch(sample)
-        centres = kmeans.balanced_centres(
-            points, min(_count_regions(n_shards), len(points)), 5, rng
-        )
+        centres = kmeans.balanced_centres(points, min(count_regions(n_shards), len(points)), 5, rng)
         nearest, second, margins = _two_nearest(points, centres)
         sizes = np.bincount(nearest, minlength=len(centres))
         at_border = (margins < np.quantile(margins, _BORDER_SHARE)) & (sizes[second] > 0)

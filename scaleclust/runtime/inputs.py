@@ -19,7 +19,7 @@ from scaleclust.storage.location import Location, explained
 from scaleclust.storage.sources import IDS, Source, open_matrix
 
 if TYPE_CHECKING:
-    from scaleclust.storage.tables import Part
+    from scaleclust.storage.batches import Part
 
 _HELD_TABLE_BYTES = 128e6
 
@@ -38,6 +38,7 @@ def open_rows(
     missing_as_fill: bool = False,
     header: bool | None = None,
     decimal: Literal[".", ","] | None = None,
+    glance: bool = False,
 ) -> Source:
     """Describe an input. Zarr is not read yet; a table is converted, into scratch if it is large.
 
@@ -58,20 +59,26 @@ def open_rows(
         Read an absent Zarr chunk as the fill value rather than refuse it.
     header, decimal
         Whether a CSV file has a header, and its decimal mark, if its contents leave them in doubt.
+    glance
+        Open the input for `plan` alone: neither list its chunks nor convert a whole table.
     """
     named = ids if isinstance(ids, str) else None
     if isinstance(X, Source):
         source = X
     elif isinstance(X, str | os.PathLike) and (files := table_files(place := Location.parse(X))):
         reading = Reading.of(key, columns, ids, beside, header, decimal)
-        source = replace(_open_table(files, reading), name=str(place), locations=(place,))
+        source = replace(
+            (_glance_at if glance else _open_table)(files, reading),
+            name=str(place),
+            locations=(place,),
+        )
         return _with_ids(source, source.beside[IDS] if reading.ids else ids)
     elif columns:
         raise InputError("columns applies to Parquet and CSV files. Select them before the call.")
     elif (dask_array := sys.modules.get("dask.array")) and isinstance(X, dask_array.Array):
         source = _open_dask(X)
     else:
-        source = open_matrix(X, key, [*beside, *filter(None, [named])], missing_as_fill)
+        source = open_matrix(X, key, [*beside, *filter(None, [named])], missing_as_fill or glance)
     return _with_ids(source, source.beside.get(named, ids) if named else ids)
 
 
@@ -98,6 +105,18 @@ def _open_table(files: list[Location], reading: Reading) -> Source:
         column_names=held[0].column_names,
         beside={name: stack(part.beside[name] for part in held) for name in held[0].beside},
     )
+
+
+def _glance_at(files: list[Location], reading: Reading) -> Source:
+    from scaleclust.storage.tables import estimate_rows, read_parts
+
+    rows, beside, _ = next(read_parts(files, reading))
+    shape = (max(sum(map(estimate_rows, files)), len(rows)), rows.shape[1])
+    return Source(data=rows, shape=shape, dtype=rows.dtype, sampled_rows=len(rows), beside=beside)
+
+
+def read_now(source: Source, rows: slice) -> Any:
+    return source.data[rows].compute() if isinstance(source, DaskSource) else source.read(rows)
 
 
 def _drained(parts: list["Part"]) -> Iterator["Part"]:

@@ -85,6 +85,8 @@ class _Scan(NamedTuple):
 def load_rows(runtime: Runtime, X: Any) -> Rows:
     """Check and hash any supported input in one pass, and hold it in memory if it fits."""
     source = open_rows(X)
+    if source.sampled_rows:
+        raise InputError(f"{source.name} was opened for a glance only. Open it again without.")
     n_rows, n_columns = source.shape
     bounds = block_bounds(n_rows, source.values_per_row)
     nbytes = n_rows * source.values_per_row * source.dtype.itemsize

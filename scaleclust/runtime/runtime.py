@@ -16,10 +16,11 @@ from scaleclust.runtime import settings, shuffles, sinks, space
 from scaleclust.runtime.batch import Batch, single_threaded_blas
 from scaleclust.runtime.blocks import Blocks, Lease, calls, cuts_of, leases_of
 from scaleclust.runtime.checkpoints import Checkpoints
+from scaleclust.runtime.forecast import Phase, Resources
 from scaleclust.runtime.shuffles import Hop, Shuffle
 from scaleclust.runtime.sinks import Gather, Keep, Sink
 from scaleclust.runtime.stage import Stage
-from scaleclust.runtime.threads import ThreadScheduler
+from scaleclust.runtime.threads import ThreadScheduler, available_memory
 
 if TYPE_CHECKING:
     from scaleclust.runtime.cluster import ClusterScheduler
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 
 _BLOCKS_PER_BATCH = 3
+_LONG_STAGE_SECONDS = 0.5
 _SMALL_BYTES, _DRIVER_BYTES = 16e6, 200e6
 
 
@@ -80,6 +82,8 @@ class Runtime:
                 yield stage
         finally:
             self._stage = None
+        if stage.seconds > _LONG_STAGE_SECONDS:
+            space.return_freed_memory()
         totals = self.timings.setdefault(name, {"seconds": 0.0, "rows": 0, "edges": 0})
         for quantity in totals:
             totals[quantity] += getattr(stage, quantity)
@@ -171,6 +175,22 @@ class Runtime:
             return None, lambda _: None
         slot = self._checkpoints.slot(name)
         return self._checkpoints.restore(self, slot), partial(self._checkpoints.save, self, slot)
+
+    @property
+    def resources(self) -> Resources:
+        scheduler = self.scheduler
+        n_workers = scheduler.n_workers * scheduler.is_remote
+        own = available_memory() if n_workers else scheduler.worker_memory
+        return Resources(
+            n_workers, scheduler.n_threads, self.worker_memory, own, self.space.scratch
+        )
+
+    def fit_to(self, phases: list[Phase]) -> None:
+        """Leave the driver's arrays and the tasks the memory that they will need."""
+        resources = self.resources
+        self.space.budget = resources.budget(phases)
+        if isinstance(self.scheduler, ThreadScheduler):
+            self.scheduler.use_threads(resources.threads_that_fit(phases))
 
     def require(self, nbytes: float, what: str, remedy: str = "Give the workers more.") -> None:
         """Refuse to go on if one task needs more memory than a worker has."""

@@ -1,5 +1,6 @@
 """Decides whether a stage's output stays in memory or goes to scratch."""
 
+import ctypes
 import os
 import tempfile
 import uuid
@@ -118,3 +119,9 @@ def remove(folder: Location) -> None:
     # This runs in a finaliser, where there is no one to tell.
     with suppress(ResourceError), explained("clear scratch", ResourceError):
         folder.remove()
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what each thread has freed, which would count against the next stage."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

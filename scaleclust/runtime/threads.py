@@ -16,6 +16,7 @@ from dask.task_spec import Task
 from scaleclust.core.events import Event
 from scaleclust.runtime.batch import Batch
 from scaleclust.runtime.refs import Context
+from scaleclust.runtime.space import PROCESS_BYTES
 from scaleclust.runtime.stage import Stage
 from scaleclust.storage.location import Location
 
@@ -29,7 +30,7 @@ class ThreadScheduler:
 
     def __init__(self, threads: int | None) -> None:
         self.n_threads = threads or dask.system.CPU_COUNT
-        self.worker_memory = _available_memory()
+        self.worker_memory = available_memory()
         self._pool = ThreadPoolExecutor(self.n_threads, "scaleclust")
 
     def run(self, batches: list[Batch], stage: Stage) -> Iterator[list[list[Any]]]:
@@ -54,6 +55,10 @@ class ThreadScheduler:
                 self._pool = ThreadPoolExecutor(self.n_threads, "scaleclust")
                 raise
 
+    def use_threads(self, count: int) -> None:
+        self._pool.shutdown()
+        self.n_threads, self._pool = count, ThreadPoolExecutor(count, "scaleclust")
+
     def sees(self, _folder: Location) -> bool:
         return True
 
@@ -68,8 +73,9 @@ def _run(batch: Batch, meter: Any) -> list[list[Any]]:
     return batch.run(Context(), meter)
 
 
-def _available_memory() -> int:
-    limits = [psutil.virtual_memory().available]
+def available_memory() -> int:
+    """Return what this process could have in all, counting what it has for its imports."""
+    limits = [psutil.virtual_memory().available + int(PROCESS_BYTES)]
     for path in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))

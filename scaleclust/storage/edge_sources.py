@@ -41,6 +41,11 @@ class EdgeSource:
     def in_memory(self) -> bool:
         return isinstance(self.arrays[0], np.ndarray)
 
+    @property
+    def n_entries(self) -> int:
+        """About how many entries the undirected graph has."""
+        return self.arrays[-1].shape[0]
+
     def bounds(self) -> Array:
         """Return where to cut the source into parts that one task can read."""
         raise NotImplementedError
@@ -60,6 +65,10 @@ class EdgeList(EdgeSource):
 
     axis: int = 0
     """The axis along which the edges run."""
+
+    @property
+    def n_entries(self) -> int:
+        return 2 * self.arrays[0].shape[self.axis]
 
     def bounds(self) -> Array:
         first = self.arrays[0]

@@ -12,9 +12,10 @@ from scaleclust.core.arrays import MAX_ROWS, Array, in_chunks
 from scaleclust.core.errors import InputError
 from scaleclust.core.events import advance
 from scaleclust.storage import results
+from scaleclust.storage.batches import Part
 from scaleclust.storage.location import Location
 from scaleclust.storage.sources import IDS, ROWS
-from scaleclust.storage.tables import PART_BYTES, Part
+from scaleclust.storage.tables import PART_BYTES
 
 _WRITERS = 3
 

@@ -1,5 +1,6 @@
 """Where the input's rows live, and how to read a range of them."""
 
+import math
 import os
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -30,6 +31,10 @@ class Source:
     """How many values a sparse matrix stores; None for a dense one."""
     chunk_rows: int = 1
     """Reading fewer rows than this costs as much as reading this many."""
+    chunk_bytes: int = 0
+    """The decoded size of one chunk."""
+    sampled_rows: int | None = None
+    """Set if only so many of the first rows can be read, as for a forecast."""
     in_memory: bool = False
     column_names: list[str] | None = None
     locations: tuple[Location, ...] = ()
@@ -174,7 +179,12 @@ def _zarr_source(node: Any, name: str, missing_as_fill: bool) -> Source:
     if isinstance(node, zarr.Array):
         rows = zarr_arrays.stored_shape(node)[0] if node.ndim else 1
         source = ZarrSource(
-            data=node, name=name, shape=node.shape, dtype=node.dtype, chunk_rows=rows
+            data=node,
+            name=name,
+            shape=node.shape,
+            dtype=node.dtype,
+            chunk_rows=rows,
+            chunk_bytes=math.prod(node.chunks) * node.dtype.itemsize,
         )
         must_be_whole = {name: node}
     elif node.attrs.get("encoding-type") == "csc_matrix":

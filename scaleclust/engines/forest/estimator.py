@@ -9,11 +9,14 @@ from pydantic import Field
 from scaleclust.core.arrays import Array
 from scaleclust.core.parameters import checked_arguments
 from scaleclust.core.pictures import Picture
+from scaleclust.core.shape import Shape
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.fitting import Start
 from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.neighbors.demand import list_bytes, reference_bytes
 from scaleclust.quality.agreement import Overlaps
 from scaleclust.runtime import Runtime
+from scaleclust.runtime.forecast import Phase
 
 if TYPE_CHECKING:
     from scaleclust.engines.forest.draws import PartitionDraws
@@ -60,6 +63,18 @@ class BayesianSpanningForest(GraphEngine):
             for name in ("cluster_escape", "cluster_cohesion")
         }
         return replace(clustering, arrays=clustering.arrays | weights)
+
+    def _phases(self, shape: Shape) -> list[Phase]:
+        n, lists = shape.n_rows, list_bytes(shape, self)
+        edges, task = 1.55 * lists, min(100e6, 20 * lists)
+        return [
+            *super()._phases(shape),
+            Phase((lists, edges, edges), task, 45 * n, 6e-9 * lists),
+            Phase((lists, edges, 0.75 * edges, 0.6 * edges), task, 60 * n, 3e-8 * lists),
+            Phase(
+                (lists, edges), task, 100 * n + reference_bytes(shape), 5e-9 * lists, 2e-7 * n, 1
+            ),
+        ]
 
     def _pictures(self) -> list[Picture]:
         from scaleclust.engines.forest import posterior
