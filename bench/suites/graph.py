@@ -1,15 +1,17 @@
 """The kNN graph against pynndescent, in one process and on two workers."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 import scaleclust as sc
 from bench import cluster, data
 from bench.data import Dataset
 from bench.harness import OURS, Comparison
+from bench.suites.product import word_counts
 
 NEIGHBORS = 15
 
@@ -70,11 +72,52 @@ def _in_one_process(
     return Comparison(f"kNN graph: {title}", dataset, contenders, recall, {peer: target})
 
 
+@cache
+def _counts() -> Any:
+    from sklearn.preprocessing import normalize
+
+    return normalize(word_counts(_topics().y, np.random.default_rng(0)))
+
+
+def _topics() -> Dataset:
+    return Dataset("", np.random.default_rng(0).integers(16, size=100_000))
+
+
+def _sparse_recall(_dataset: Dataset, indices: Any) -> dict[str, float]:
+    """Check 500 rows against all pairs. A row that ties with the last true neighbour counts."""
+    rows = np.arange(0, 100_000, 200)
+    products = (_counts()[rows] @ _counts().T).toarray()
+    least = np.partition(products, -NEIGHBORS - 1, axis=1)[:, [-NEIGHBORS - 1]]
+    found = np.take_along_axis(products, np.asarray(indices)[rows], axis=1)
+    return {"recall": float(np.mean(found >= least - 1e-6))}
+
+
+def _sparse_ours(_dataset: Dataset) -> Callable[[], Any]:
+    return lambda: sc.knn_graph(_counts(), metric="cosine").indices
+
+
+def _sparse_descent(_dataset: Dataset) -> Callable[[], Any]:
+    from pynndescent import NNDescent
+
+    X = sparse.csr_matrix(_counts())
+    return lambda: NNDescent(X, "cosine", n_neighbors=31, random_state=0).neighbor_graph[0][
+        :, 1 : NEIGHBORS + 1
+    ]
+
+
 synthetic = partial(data.subspaces, 500_000, 96)
 COMPARISONS = [
     _in_one_process("Fashion PCA-50", data.fashion_pca, 0.992, 16, 1.5),
     _in_one_process("Fashion, 784 columns", data.fashion, 0.985, 16, 1),
     _in_one_process("500,000 x 96", synthetic, 0.98, 19, 1.5),
+    Comparison(
+        "kNN graph: 100,000 sparse rows",
+        _topics,
+        {OURS: _sparse_ours, "NNDescent, width 31": _sparse_descent},
+        _sparse_recall,
+        {"NNDescent, width 31": 2},
+        repeats=1,
+    ),
     Comparison(
         "kNN graph on two workers: 500,000 x 96 from Zarr",
         synthetic,

@@ -27,12 +27,15 @@ PATHS = (
     "sample_weight",
     "truth",
 )
+_STRICT = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 _DATE = re.compile(r"\{date(?::((?:%[a-zA-Z]|[^%{}])+))?\}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
     """Which parts of the input to read."""
+
+    __pydantic_config__ = _STRICT
 
     key: str | None = None
     """The array to read from a Zarr group, such as obsm/X_pca, or a table's list column."""
@@ -61,6 +64,8 @@ class Files(Table):
 class Extras:
     """Further inputs, for the engines that take them."""
 
+    __pydantic_config__ = _STRICT
+
     graph: str | None = None
     """A graph to use, such as one from `scaleclust graph`."""
     labels: str | None = None
@@ -77,8 +82,6 @@ class Extras:
 
 @dataclass(frozen=True, kw_only=True)
 class Job(Files, Extras):
-    __pydantic_config__ = ConfigDict(extra="forbid", use_attribute_docstrings=True)
-
     engine: str
     """The engine's name, as for `scaleclust fit`."""
     input: str | None

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -29,11 +30,15 @@ def parameter_reference() -> str:
 
 def _table(kind: type) -> Iterator[str]:
     schema = TypeAdapter(kind).json_schema()
+    # pydantic finds the docstrings of a dataclass's own fields, and not of those that it inherits.
+    owners = (TypeAdapter(base).json_schema() for base in kind.__mro__[::-1] if is_dataclass(base))
+    fields = (item for owner in owners for item in owner["properties"].items())
+    meanings = {name: field["description"] for name, field in fields if "description" in field}
     yield "| Name | Values | Default | Meaning |\n|---|---|---|---|"
     for name, field in schema["properties"].items():
         absent = "required" if name in schema.get("required", ()) else ""
         default = f"`{json.dumps(field['default'])}`" if "default" in field else absent
-        meaning = " ".join(field.get("description", "").split())
+        meaning = " ".join(meanings[name].split())
         yield f"| `{name}` | {_values(field)} | {default} | {meaning} |"
 
 

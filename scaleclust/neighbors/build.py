@@ -140,7 +140,9 @@ def build_graph(runtime: Runtime, rows: Rows, parameters: NeighborParameters) ->
     exact = parameters.recall == 1 or n_nodes <= EXACT_NODES or few_columns
     largest = regions.largest_shard(rows.values_per_row, width)
     runtime.require(TASK_BYTES * min(n_nodes / largest, 1), "The neighbour search")
-    n_shards = regions.count_shards(n_nodes, largest, visits_are_cheap=exact or dense_euclidean)
+    n_shards = regions.count_shards(
+        n_nodes, largest, visits_are_cheap=exact or metrics.is_euclidean(metric)
+    )
 
     with runtime.stage("regions"):
         rng = generator(seed, "regions")
@@ -205,10 +207,13 @@ def _search_to(
     if is_dense_euclidean(metric, sample):
         axes = main_axes(sample, generator(plan.seed, "axes"))
         searches = effort.seeded_searches(shards, audit, floor, axes)
+    elif metric == "euclidean" and effort.suits_postings(sample, np.diff(shards.bounds).mean()):
+        searches = effort.posting_searches(shards, audit, floor)
     else:
         searches = effort.descent_searches(shards, audit, floor, metric)
-    events.emit(events.Event(runtime.engine, "descend", note=_COMPILE_NOTE))
-    for search, visits_per_row in searches:
+    for attempt, (search, visits_per_row) in enumerate(searches):
+        if not attempt and search.diagnostics()["pynndescent_rounds"]:
+            events.emit(events.Event(runtime.engine, "descend", note=_COMPILE_NOTE))
         plan = plan._replace(search=search, visits_per_row=visits_per_row)
         lists, distances = search_shards(runtime, shards, plan, audit.nodes)
         if (recall := audit.recall(distances)) >= floor:

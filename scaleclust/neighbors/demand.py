@@ -39,7 +39,9 @@ def graph_phases(shape: Shape, parameters: NeighborParameters) -> list[Phase]:
     search = (n if parameters.recall == 1 else compared) * (values + 16) * 1.3e-11 + 2e-6 * (
         1 + visits
     )
-    if shape.is_sparse or not is_euclidean(parameters.metric or "euclidean"):
+    if shape.is_sparse:
+        search = n / n_shards * (1 + visits) * (values + 40) * 8e-12
+    if not is_euclidean(parameters.metric or "euclidean"):
         search = (values + 100) * 6e-7 * (1 + visits)
     placing = values * (25e-9 + 6e-11 * regions.count_regions(n_shards))
     return [
@@ -80,5 +82,5 @@ def _sharding(shape: Shape, parameters: NeighborParameters) -> tuple[int, int]:
     largest = regions.largest_shard(
         shape.values_per_row, parameters.n_neighbors or DEFAULT_NEIGHBORS
     )
-    is_cheap = not shape.is_sparse and is_euclidean(parameters.metric or "euclidean")
+    is_cheap = is_euclidean(parameters.metric or "euclidean")
     return largest, regions.count_shards(shape.n_rows, largest, visits_are_cheap=is_cheap)

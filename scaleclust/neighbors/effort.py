@@ -1,13 +1,15 @@
 """Choosing the cheapest search that the audited nodes say will meet the recall floor."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.neighbors.audit import Audit
 from scaleclust.neighbors.descent import Descent
-from scaleclust.neighbors.searches import DescentSearch, Search, SeededSearch
+from scaleclust.neighbors.posting_kernels import COMMON_SHARE
+from scaleclust.neighbors.searches import DescentSearch, PostingSearch, Search, SeededSearch
 from scaleclust.neighbors.shards import Shards
 
 # Structureless rows in many dimensions need nearly all pairs. These limits keep the time linear.
@@ -20,6 +22,7 @@ _AIM = 0.7
 _VISIT_SHARE = 0.2
 _ATTEMPTS = 3
 _SHADOWED_FLOOR = 0.99
+_DESCENT_STEPS_PER_VALUE = 8000
 
 
 Searches = Iterator[tuple[Search, float]]
@@ -57,6 +60,27 @@ def seeded_searches(shards: Shards, audit: Audit, floor: float, axes: Array | No
         yield search, _visits_per_row(gaps, gap)
         if at_limit:
             return
+
+
+def suits_postings(sample: Any, shard_rows: float) -> bool:
+    """Return whether a row's postings in a shard cost less than the pairs that NN-descent tries."""
+    shares = np.unique(sample.indices, return_counts=True)[1] / sample.shape[0]
+    steps_per_pair = shares @ np.minimum(shares, COMMON_SHARE)
+    return shard_rows * steps_per_pair <= _DESCENT_STEPS_PER_VALUE * shares.sum()
+
+
+def posting_searches(shards: Shards, audit: Audit, floor: float) -> Searches:
+    """Yield searches that visit ever more shards."""
+    width, earlier = audit.truth.nodes.shape[1], None
+    gaps = audit.visit_gaps(shards, MOST_VISITS, by_radius=False)
+    for attempt in range(_ATTEMPTS):
+        gap = _least_covering(audit.at_neighbors(shards, gaps), _AIM * (1 - floor) / 3**attempt)
+        if gap != earlier:
+            search = PostingSearch(
+                metric="euclidean", n_neighbors=width, visit_gap=gap, most_visits=MOST_VISITS
+            )
+            yield search, _visits_per_row(gaps, gap)
+        earlier = gap
 
 
 def descent_searches(shards: Shards, audit: Audit, floor: float, metric: str) -> Searches:

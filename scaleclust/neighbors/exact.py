@@ -10,6 +10,7 @@ from scaleclust.kernels.simd import LANES
 from scaleclust.neighbors import kernels, metrics, tree_kernels
 from scaleclust.neighbors.cells import search_cells
 from scaleclust.neighbors.kernels import Cells, Lists
+from scaleclust.neighbors.posting_kernels import search_postings
 
 TREE_COLUMNS = 5
 """Up to this many columns, a k-d tree is about as fast as an approximate search."""
@@ -27,6 +28,13 @@ def exact_lists(
     search_metric: str, cells: Cells, queries: Any, own: Array, width: int, within: Any = np.inf
 ) -> Lists:
     """Return each query's nearest rows within a distance, other than row `own`."""
+    if search_metric == "euclidean" and not isinstance(queries, np.ndarray):
+        return _by_postings(
+            cells.rows,
+            queries,
+            own,
+            kernels.empty_lists(len(own), width, np.square(within * 1.001)),
+        )
     if not is_dense_euclidean(search_metric, queries):
         return _by_matrix(search_metric, cells.rows, queries, own, width)
     tree_columns = _EXACT_TREE_COLUMNS if len(queries) > _TREE_QUERIES else TREE_COLUMNS
@@ -60,6 +68,17 @@ def _by_tree(rows: Array, queries: Array, own: Array, lists: Lists) -> Lists:
         found.nodes[:] = row_at[found.nodes]
         advance(edges=found.nodes.size)
     return lists
+
+
+def _by_postings(rows: Any, queries: Any, own: Array, lists: Lists) -> Lists:
+    for span in spans(even_bounds(rows.shape[0], _ROW_TILE)):
+        parts = (
+            (m.indptr.astype(np.int64), m.indices.astype(np.int32, copy=False), m.data)
+            for m in (queries, rows[span].tocsc())
+        )
+        search_postings(next(parts), own, lists, next(parts), (span.start, span.stop))
+        advance(edges=lists.nodes.size)
+    return Lists(lists.nodes, np.sqrt(lists.distances))
 
 
 def _by_matrix(search_metric: str, rows: Any, queries: Any, own: Array, width: int) -> Lists:

@@ -64,7 +64,8 @@ def _search_home(
         return lists, None
     travellers, hosts = [], []
     for tile in regions.tiles(n_rows):
-        gaps = regions.gaps(cells.rows[tile], None if radii is None else radii[tile])
+        unit = radii[tile] if radii is not None and search.gaps_are_in_radii else None
+        gaps = regions.gaps(cells.rows[tile], unit)
         wanted = gaps <= search.visit_gap
         wanted[shard], gaps[shard] = False, np.inf
         if search.most_visits is not None and search.most_visits < len(gaps) - 1:

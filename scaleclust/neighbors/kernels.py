@@ -38,7 +38,7 @@ def empty_lists(n_rows: int, width: int, within: Array | float = np.inf) -> List
 
 
 @inline_kernel
-def _insert(nodes: Array, distances: Array, row: int, node: int, distance: float) -> None:
+def insert(nodes: Array, distances: Array, row: int, node: int, distance: float) -> None:
     """Insert a candidate that beats the row's last."""
     slot = nodes.shape[1] - 1
     while slot > 0 and distances[row, slot - 1] > distance:
@@ -101,7 +101,7 @@ def _offer_tile(tile: _Tile, queries: Array, own: Array, rows: Array, lists: Lis
                 if distance < trusted:
                     distance = _squared_distance(queries, query, rows, row)
                 if distance < worst and row != own[query]:
-                    _insert(nodes, distances, query, row, distance)
+                    insert(nodes, distances, query, row, distance)
                     worst = distances[query, -1]
 
 
@@ -168,7 +168,7 @@ def merge_into(lists: Lists, targets: Array, offers: Lists) -> None:
             for other in range(nodes.shape[1]):
                 known |= nodes[row, other] == node
             if not known:
-                _insert(nodes, distances, row, node, distance)
+                insert(nodes, distances, row, node, distance)
 
 
 @kernel
@@ -178,7 +178,7 @@ def offer_matrix(lists: Lists, own: Array, matrix: Array, first_node: int) -> No
     for row in range(matrix.shape[0]):
         for column in range(matrix.shape[1]):
             if matrix[row, column] < distances[row, -1] and first_node + column != own[row]:
-                _insert(nodes, distances, row, first_node + column, matrix[row, column])
+                insert(nodes, distances, row, first_node + column, matrix[row, column])
 
 
 @kernel

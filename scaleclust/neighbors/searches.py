@@ -1,7 +1,7 @@
-"""The three ways to search one shard, for its own rows and for visitors from other shards."""
+"""The four ways to search one shard, for its own rows and for visitors from other shards."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class Search:
     visit_gap: float
     """Rows visit the shards within this gap; see `Regions.gaps`."""
     most_visits: int | None = None
+    gaps_are_in_radii: ClassVar[bool] = True
 
     def at_home(self, cells: Cells) -> tuple[Lists, Array | None, Array]:
         """Return the lists of the shard's rows among themselves, their radii and probe limits."""
@@ -59,6 +60,16 @@ class Search:
 
     def _exact(self, cells: Cells, queries: Matrix, own: Array, within: Any = np.inf) -> Lists:
         return exact_lists(self.metric, cells, queries, own, self.n_neighbors, within)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PostingSearch(Search):
+    """For sparse Euclidean rows: only the nearest shards are visited, but those in full."""
+
+    gaps_are_in_radii: ClassVar[bool] = False
+
+    def diagnostics(self) -> dict[str, Any]:
+        return super().diagnostics() | {"method": "inverted index"}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -115,6 +115,15 @@ def test_wide_rows_are_shortlisted_by_their_main_axes():
     assert recall(graph, X, n_sampled=300) >= 0.98
 
 
+def test_sparse_rows_with_common_and_rare_columns_are_exact():
+    rng = np.random.default_rng(0)
+    X = rng.random((4500, 200)) * (rng.random((4500, 200)) < 1 / np.arange(1, 201) ** 0.6)
+    X[:, 0] += 1000
+    graph = sc.knn_graph(sparse.csr_array(X := X.astype(np.float32)))
+    assert_well_formed(graph, X)
+    assert recall(graph, X) > 0.999
+
+
 def test_cosine_takes_the_fast_path(large):
     graph = sc.knn_graph(large[0], metric="cosine")
     assert graph.diagnostics["method"] == "seeded nn-descent"
@@ -123,14 +132,21 @@ def test_cosine_takes_the_fast_path(large):
 
 
 @pytest.mark.parametrize(
-    ("container", "metric"), [(np.asarray, "manhattan"), (sparse.csr_array, "cosine")]
+    ("container", "metric", "method"),
+    [
+        (np.asarray, "manhattan", "nn-descent"),
+        (sparse.csr_array, "cosine", "nn-descent"),
+        (sparse.csr_array, "cosine", "inverted index"),
+    ],
 )
-def test_plain_descent_across_shards_and_waves(container, metric, monkeypatch):
+def test_other_searches_across_shards_and_waves(container, metric, method, monkeypatch):
+    if method == "nn-descent":
+        monkeypatch.setattr("scaleclust.neighbors.effort._DESCENT_STEPS_PER_VALUE", 0)
     monkeypatch.setattr(build, "EXACT_NODES", 100)
     monkeypatch.setattr("scaleclust.neighbors.regions._LARGEST_SHARD", 800)
     X = np.maximum(manifold(3000), 0)
     graph = sc.knn_graph(container(X), metric=metric)
-    assert (graph.diagnostics["method"], graph.diagnostics["shards"]) == ("nn-descent", 4)
+    assert (graph.diagnostics["method"], graph.diagnostics["shards"]) == (method, 4)
     assert_well_formed(graph, X, metric)
     assert recall(graph, X, metric) >= 0.98
 
