@@ -11,6 +11,8 @@ from scaleclust.runtime import Gather, Keep, Runtime
 
 BLOCK_ENTRIES = 4_000_000
 """Contracted blocks are joined while they have no more entries than this together."""
+# Enough for any graph that the search makes exactly, at the default number of neighbours.
+_SMALL_SHARE = 1 / 8
 
 
 def contract(
@@ -36,6 +38,13 @@ def contract(
         cuts = _runs(counts, least_joined)
         bounds = group_bounds[cuts]
     return assemble(runtime, edges.joined(cuts), bounds, sum(counts), mirror=False, add=True)
+
+
+def joined_if_small(runtime: Runtime, adjacency: Adjacency) -> Adjacency:
+    """Return a small graph as one block, since where blocks end depends on the rows' order."""
+    if len(adjacency.blocks) == 1 or adjacency.entries.sum() > _SMALL_SHARE * BLOCK_ENTRIES:
+        return adjacency
+    return contract(runtime, adjacency, np.arange(adjacency.n_nodes, dtype=np.int32))
 
 
 def _runs(counts: list[int], least: int) -> list[int]:

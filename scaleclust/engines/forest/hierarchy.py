@@ -10,7 +10,7 @@ import numpy as np
 
 from scaleclust.core.arrays import Array, bounds_of, spans, stack
 from scaleclust.core.events import advance
-from scaleclust.engines.forest.contraction import contract
+from scaleclust.engines.forest.contraction import contract, joined_if_small
 from scaleclust.engines.forest.graph_kernels import group_nodes
 from scaleclust.engines.forest.merge_kernels import Merges, merge_groups
 from scaleclust.engines.forest.tree_kernels import pieces_of
@@ -53,7 +53,7 @@ class Tree(NamedTuple):
 class _Level(NamedTuple):
     adjacency: Adjacency
     items: Array
-    volumes: Array
+    masses: Array
 
 
 def grow_tree(
@@ -63,21 +63,20 @@ def grow_tree(
 
     `locate` gives coordinates for nodes, by which the graph's separate parts are joined.
     """
-    fine = graph.adjacency
-    with runtime.stage("leaves", fine.n_nodes):
+    with runtime.stage("leaves", graph.adjacency.n_nodes):
+        fine = joined_if_small(runtime, graph.adjacency)
         most_nodes = max(min(smallest, LEAF_NODES, fine.n_nodes // _FEWEST_LEAVES), 1)
         groups = runtime.map(_group_block, fine.blocks, fine.own(graph.bandwidths), most_nodes)
         leaf_of_node, bounds = _numbered_across_blocks(groups)
         volumes = np.bincount(leaf_of_node, fine.degrees)
-        level = _Level(
-            contract(runtime, fine, leaf_of_node, bounds), np.arange(bounds[-1]), volumes
-        )
+        masses = np.bincount(leaf_of_node, _masses(fine.degrees, graph.dimension))
+        level = _Level(contract(runtime, fine, leaf_of_node, bounds), np.arange(bounds[-1]), masses)
     leaf_boundaries, merges = level.adjacency.degrees, []
     with runtime.stage("merge tree"):
         while len(level.adjacency.blocks) > 1:
             level = _merge_level(runtime, level, merges, len(volumes))
         top = level.adjacency
-        (last,) = runtime.map(_merge_block, top.blocks, top.own(level.volumes), 1.0)
+        (last,) = runtime.map(_merge_block, top.blocks, top.own(level.masses), 1.0)
         islands = _record(merges, last, level.items, len(volumes))[1]
         merges.append(
             _join_islands(stack([m.children for m in merges]), islands, leaf_of_node, locate)
@@ -89,9 +88,19 @@ def grow_tree(
     )
 
 
+def _masses(degrees: Array, dimension: float) -> Array:
+    """Return what each node counts for in the linkage, cut / (mass * mass).
+
+    In few dimensions a degree is a density, and dividing by it lets sparse clusters form as early
+    as dense ones. In many it also marks the hubs, and dividing by all of it would hold a cluster's
+    core back while its rim joins the neighbours.
+    """
+    return degrees ** float(np.clip(2 / dimension, 0.5, 1))
+
+
 def _merge_level(runtime: Runtime, level: _Level, merges: list[Merges], n_leaves: int) -> _Level:
     adjacency = level.adjacency
-    made = runtime.map(_merge_block, adjacency.blocks, adjacency.own(level.volumes), _MERGED_SHARE)
+    made = runtime.map(_merge_block, adjacency.blocks, adjacency.own(level.masses), _MERGED_SHARE)
     recorded = [
         _record(merges, block_merges, level.items[span], n_leaves)
         for block_merges, span in zip(made, spans(adjacency.bounds), strict=True)
@@ -101,7 +110,7 @@ def _merge_level(runtime: Runtime, level: _Level, merges: list[Merges], n_leaves
     least_joined = 2 if bounds[-1] > _STALLED_SHARE * len(group) else 1
     coarser = contract(runtime, adjacency, group, bounds, least_joined)
     return _Level(
-        coarser, stack([items for _, items in recorded]), np.bincount(group, level.volumes)
+        coarser, stack([items for _, items in recorded]), np.bincount(group, level.masses)
     )
 
 
@@ -127,10 +136,10 @@ def _group_block(block: Csr, bandwidths: Array, most_nodes: int) -> Array:
     return (np.cumsum(np.bincount(group) > 0, dtype=np.int32) - 1)[group]
 
 
-def _merge_block(block: Csr, volumes: Array, share: float) -> Merges:
+def _merge_block(block: Csr, masses: Array, share: float) -> Merges:
     own = Csr(block.indptr, block.columns.copy(), block.weights.copy())
     advance(edges=len(block.columns))
-    return merge_groups(own, volumes.copy(), min(int(share * len(volumes)), len(volumes) - 1))
+    return merge_groups(own, masses.copy(), min(int(share * len(masses)), len(masses) - 1))
 
 
 def _join_islands(

@@ -3,6 +3,7 @@
 Two groups have even odds of being one tree when the root weight equals their normalised cut. So
 an item is one cluster for root weights between its *escape*, the normalised cut to the rest, and
 its *cohesion*, the normalised cut between its children. The wider that range, the better it is.
+One weak link says little about a whole item, so the range ends at the cohesion of a typical pair.
 """
 
 from dataclasses import dataclass
@@ -15,16 +16,22 @@ from scipy.special import expit, xlogy
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import ParameterError
 from scaleclust.engines.forest.hierarchy import LEAF_NODES, Tree
-from scaleclust.engines.forest.tree_kernels import heirs, pieces_of, split_order
+from scaleclust.engines.forest.tree_kernels import (
+    best_splits,
+    heirs,
+    pieces_of,
+    split_order,
+    sums_within,
+)
 from scaleclust.kernels.trees import subtree_sums
 
 # These were fitted to labelled data; docs/forest.md says which, and which were held out.
-_CHANCE_BASE, _CHANCE_PER_DIMENSION, _CHANCE_PER_NODE = -0.95, 4.8, 1.25
-_LEAST_CHANCE = -0.3
-_SLOPE, _BREAK_EVEN, _CROWDING = 0.65, 0.5, 1.5
-_BALANCE, _LEAST_BALANCE, _DETAIL = 1.3, 0.45, 0.045
-_CHANCE_MERIT, _CLOUD_MERIT, _FAR_BETTER = 0.25, 0.04, 0.35
+_CHANCE_BASE, _CHANCE_PER_DIMENSION, _CHANCE_PER_NODE = -1.2, 5.4, 1.1
+_WEAK_LINK, _BALANCE, _DETAIL = 2.0, 0.6, 0.065
+_CHANCE_MERIT, _CLOUD_MERIT, _FAR_BETTER = 0.35, 0.06, 0.35
 _NEARLY, _LARGE_GRAPH = 0.03, 30_000
+# The quality of a range that is as wide as chance gives.
+_EVEN = 0.5
 _FEW_NODES = 16
 # No edge at all is as good as this share of one node's weight.
 _LEAST_BOUNDARY = 1e-3
@@ -60,15 +67,19 @@ class Candidates:
         cohesion[tree.n_leaves :] = np.minimum(
             tree.cuts * (1 / volumes[tree.children]).sum(axis=1), 1
         )
-        # Escape counts every neighbour, and the parent's cohesion only the closest. Use both.
-        joining, floor = np.zeros(len(nodes)), _LEAST_BOUNDARY / nodes
-        joining[tree.children] = cohesion[tree.n_leaves :, None]
-        log_range = np.log(cohesion / np.sqrt((escape + floor) * (joining + floor)) + 1e-30)
+        floor = _LEAST_BOUNDARY / nodes
+        log_typical = _mean_over_pairs(tree, nodes, np.log(cohesion + floor))
+        # Two islands are not one cluster, however firm each is.
+        log_typical = np.minimum(log_typical, np.log(cohesion + 1e-30) + _WEAK_LINK)
+        # Weight that leaves an item cannot hold it together. Without this share, a cluster with a
+        # porous boundary, as in text, would seem as loose within as without.
+        inner_share = np.maximum(1 - tree.boundaries / volumes, floor)
+        log_range = np.minimum(log_typical - np.log(inner_share), 0) - np.log(escape + floor)
         # Chance makes wider ranges where cuts have few edges: in few dimensions and in small items.
-        by_chance = _CHANCE_BASE + _CHANCE_PER_DIMENSION / dimension**1.4
+        by_chance = _CHANCE_BASE + _CHANCE_PER_DIMENSION / dimension
         by_chance += _CHANCE_PER_NODE * np.log(nodes[-1]) / np.sqrt(nodes)
-        log_range -= np.maximum(by_chance, _LEAST_CHANCE)
-        return cls(tree, dimension, tree.sums(counts), escape, cohesion, expit(_SLOPE * log_range))
+        quality = expit(log_range - by_chance)
+        return cls(tree, dimension, tree.sums(counts), escape, cohesion, quality)
 
     @cached_property
     def shares(self) -> Array:
@@ -90,19 +101,14 @@ class Candidates:
     def entropy(self) -> Array:
         return -xlogy(self.shares, self.shares)
 
-    def order(self, values: Array, least_rows: int) -> Array:
-        """Order the splits so that each number of clusters has a high sum of values."""
-        costs = self.adds_cluster(least_rows).astype(float)
-        return split_order(self.tree.children, self.gains(values, least_rows), costs)
-
     def even_order(self, least_rows: int) -> Array:
-        """Order the splits for high quality and even sizes."""
-        balance = max(_BALANCE * self.blur, _LEAST_BALANCE)
-        return self.order(self.shares * self.quality + balance * self.entropy(), least_rows)
+        """Order the splits so that each number of clusters has high quality and even sizes."""
+        gains = self.gains(self.shares * self.quality + _BALANCE * self.entropy(), least_rows)
+        return split_order(self.tree.children, gains, self.adds_cluster(least_rows).astype(float))
 
     def best_level(self, order: Array, least_rows: int) -> Array:
         """Return the start of an order that has the most merit: none, if chance explains it."""
-        merits = self.shares * (1 - self.shares) ** _CROWDING * (self.quality - _BREAK_EVEN)
+        merits = self.shares * (1 - self.shares) * (self.quality - _EVEN)
         merit = np.cumsum(self.gains(merits, least_rows)[order])
         n_nodes = len(self.tree.leaf_of_node)
         # Noise gives merit to few rows. In many dimensions, so does halving one long cloud.
@@ -119,15 +125,19 @@ class Candidates:
         return order[: nearly_best[abs(log_counts - log_counts.mean()).argmin()] + 1]
 
     def mended(self, splits: Array, least_rows: int) -> Array:
-        """Return the splits, changed wherever a coarser or finer cut is far better.
+        """Mark the splits, changed wherever a coarser or finer cut is far better.
 
         Even sizes would otherwise shred a large cluster to reach small ones, or lump the small.
         """
-        quality = np.append(self.quality[:-1], _BREAK_EVEN)
+        quality = np.append(self.quality[:-1], _EVEN)
         quality[self.pieces(splits)[1]] += _FAR_BETTER
-        order = self.order(self.shares * quality, least_rows)
-        totals = np.cumsum(self.gains(self.shares * quality, least_rows)[order])
-        return order[: np.argmax(np.append(0, totals))]
+        gains = self.gains(self.shares * quality, least_rows)
+        return best_splits(self.tree.children, gains, np.zeros(len(gains), bool))
+
+    def distinct(self, is_split: Array, least_rows: int) -> Array:
+        """Mark also the splits that free clusters which beat chance, however small they are."""
+        gains = self.gains(np.maximum(self.quality - _EVEN, 0), least_rows)
+        return best_splits(self.tree.children, gains, is_split)
 
     def pieces(self, splits: Array) -> tuple[Array, Array]:
         return pieces_of(self.tree.children, self.marked(splits), self.tree.n_leaves)
@@ -149,13 +159,23 @@ def select(
     n_nodes = len(candidates.tree.leaf_of_node)
     if n_nodes <= _FEW_NODES and candidates.rows[-1] >= n_nodes * least_rows:
         # A few rows with many copies each have no neighbourhoods to judge: they are the clusters.
-        natural = order
+        natural[order] = True
     n_natural = 1 + int(adds_cluster[natural].sum())
     wanted = n_clusters or min(max(round(n_natural * resolution), 1), 1 + int(adds_cluster.sum()))
-    if wanted >= n_natural:
-        order = np.append(natural, order[~np.isin(order, natural)])
+    # A cluster is cut merely for even sizes only when no distinct one is left to find.
+    distinct = candidates.distinct(natural, least_rows)
+    order = order[np.lexsort((~distinct[order], ~natural[order]))]
     n_splits = np.searchsorted(np.cumsum(adds_cluster[order]), wanted - 1) + 1 if wanted > 1 else 0
     return _selection(candidates, order[:n_splits], least_rows)
+
+
+def _mean_over_pairs(tree: Tree, nodes: Array, of_items: Array) -> Array:
+    """Return each item's mean, over its pairs of nodes, of the value of the merge that joins them.
+
+    Pairs within one leaf count as 0.
+    """
+    pairs = 2 * nodes[tree.children[:, 0]] * nodes[tree.children[:, 1]]
+    return sums_within(tree.children, pairs * of_items[tree.n_leaves :]) / nodes**2
 
 
 def _least_rows(candidates: Candidates, n_clusters: int | None, given: int | None) -> int:

@@ -26,6 +26,36 @@ def pieces_of(children: Array, is_split: Array, n_leaves: int) -> tuple[Array, A
 
 
 @kernel
+def sums_within(children: Array, of_merges: Array) -> Array:
+    """Return, for every item, the sum of a value over the merges that made it."""
+    n_leaves = len(children) + 1
+    sums = np.zeros(n_leaves + len(children))
+    for merge in range(len(children)):
+        below = sums[children[merge, 0]] + sums[children[merge, 1]]
+        sums[n_leaves + merge] = below + of_merges[merge]
+    return sums
+
+
+@kernel
+def best_splits(children: Array, gains: Array, forced: Array) -> Array:
+    """Mark the merges to undo for the highest total gain, given that the `forced` ones are undone.
+
+    Every ancestor of a marked merge is marked, and the same must hold of `forced`.
+    """
+    n_leaves = len(children) + 1
+    best = np.zeros(n_leaves + len(children))
+    for merge in range(len(children)):
+        below = best[children[merge, 0]] + best[children[merge, 1]]
+        best[n_leaves + merge] = max(below + gains[merge], 0.0)
+    is_split, is_open = forced.copy(), np.zeros(len(best), np.bool_)
+    is_open[-1] = True
+    for merge in range(len(children) - 1, -1, -1):
+        is_split[merge] |= is_open[n_leaves + merge] and best[n_leaves + merge] > 0
+        is_open[children[merge, 0]] = is_open[children[merge, 1]] = is_split[merge]
+    return is_split
+
+
+@kernel
 def _meld(heaps: Array, keys: Array, first: int, second: int) -> int:
     """Join two skew heaps with the highest key on top. -1 is the empty heap."""
     top = tail = -1
