@@ -30,6 +30,7 @@ _CHANCE_BASE, _CHANCE_PER_DIMENSION, _CHANCE_PER_NODE = -1.2, 5.4, 1.1
 _WEAK_LINK, _BALANCE, _DETAIL = 2.0, 0.6, 0.065
 _CHANCE_MERIT, _CLOUD_MERIT, _FAR_BETTER = 0.35, 0.06, 0.35
 _NEARLY, _LARGE_GRAPH = 0.03, 30_000
+_CARVED_SHARE = 0.04
 # The quality of a range that is as wide as chance gives.
 _EVEN = 0.5
 _FEW_NODES = 16
@@ -136,8 +137,9 @@ class Candidates:
 
     def distinct(self, is_split: Array, least_rows: int) -> Array:
         """Mark also the splits that free clusters which beat chance, however small they are."""
-        gains = self.gains(np.maximum(self.quality - _EVEN, 0), least_rows)
-        return best_splits(self.tree.children, gains, is_split)
+        # Nearly all the rows escape nowhere, so their quality must not count against their parts.
+        values = (1 - self.shares) * np.maximum(self.quality - _EVEN, 0)
+        return best_splits(self.tree.children, self.gains(values, least_rows), is_split)
 
     def pieces(self, splits: Array) -> tuple[Array, Array]:
         return pieces_of(self.tree.children, self.marked(splits), self.tree.n_leaves)
@@ -165,8 +167,48 @@ def select(
     # A cluster is cut merely for even sizes only when no distinct one is left to find.
     distinct = candidates.distinct(natural, least_rows)
     order = order[np.lexsort((~distinct[order], ~natural[order]))]
-    n_splits = np.searchsorted(np.cumsum(adds_cluster[order]), wanted - 1) + 1 if wanted > 1 else 0
-    return _selection(candidates, order[:n_splits], least_rows)
+
+    def cut_into(count: int) -> Selection:
+        n_splits = np.searchsorted(np.cumsum(adds_cluster[order]), count - 1) + 1
+        return _selection(candidates, order[: n_splits if count > 1 else 0], least_rows)
+
+    if wanted > n_natural and (
+        carved := _carved(candidates, cut_into(n_natural), distinct, wanted - n_natural)
+    ):
+        return carved
+    return cut_into(wanted)
+
+
+def _carved(
+    candidates: Candidates, whole: Selection, distinct: Array, n_more: int
+) -> Selection | None:
+    """Take the best small, distinct pieces out of their clusters, if there are `n_more` of them.
+
+    A small cluster often joins a part of a large one before that is whole. No level of the tree
+    then holds both.
+    """
+    piece, items = candidates.pieces(np.flatnonzero(distinct))
+    rows, quality = candidates.rows[items], candidates.quality[items]
+    home = np.empty(len(items), np.int32)
+    home[piece] = np.where(whole.is_stray, -1, whole.labels)
+    leaf_rows = candidates.rows[: len(piece)]
+    is_small = rows < _CARVED_SHARE * np.bincount(whole.labels, leaf_rows)[home]
+    is_free = is_small & (quality > _EVEN) & (rows >= whole.least_rows) & (home >= 0)
+    # Each cluster keeps its largest piece.
+    by_size = np.argsort(-rows, kind="stable")
+    is_free[by_size[np.unique(home[by_size], return_index=True)[1]]] = False
+    if is_free.sum() < n_more:
+        return None
+    taken = np.argsort(np.where(is_free, -quality, 0), kind="stable")[:n_more]
+    new_label = np.full(len(items), -1, np.int32)
+    new_label[taken] = len(whole.escape) + np.arange(n_more)
+    labels = np.where(new_label[piece] < 0, whole.labels, new_label[piece])
+    ranking = np.argsort(-np.bincount(labels, leaf_rows), kind="stable")
+    return whole._replace(
+        labels=np.argsort(ranking).astype(np.int32)[labels],
+        escape=np.append(whole.escape, candidates.escape[items[taken]])[ranking],
+        cohesion=np.append(whole.cohesion, candidates.cohesion[items[taken]])[ranking],
+    )
 
 
 def _mean_over_pairs(tree: Tree, nodes: Array, of_items: Array) -> Array:

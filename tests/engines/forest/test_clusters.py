@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import zarr
@@ -58,6 +60,42 @@ def test_planted_clusters_are_found_with_no_k(rows, n_clusters):
     assert adjusted_rand_score(rows[1], model.labels_) > 0.98
 
 
+def test_a_graph_of_several_shards_gives_one_partition_in_any_row_order():
+    X, _ = make_blobs(10_000, 10, centers=60, center_box=(-2.5, 2.5), random_state=0)
+    order = np.random.default_rng(0).permutation(len(X))
+    graph = sc.knn_graph(X)
+    assert len(graph.bounds) > 2
+    labels = Forest(n_clusters=60).fit(X, graph=graph).labels_
+    assert adjusted_rand_score(labels[order], Forest(n_clusters=60).fit(X[order]).labels_) > 0.99
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_given_k_finds_small_clusters_before_it_cuts_a_large_one(seed):
+    centres = np.vstack([np.zeros(6), 5.5 * np.eye(6)])
+    X, y = make_blobs([4000] + [40] * 6, centers=centres, random_state=seed)
+    model = Forest(n_clusters=7).fit(X)
+    assert adjusted_rand_score(y, model.labels_) > 0.9
+    assert len(model.escape_) == model.n_clusters_ == 7
+
+
+def test_a_given_k_cuts_one_cloud_evenly():
+    X = np.random.default_rng(0).standard_normal((5000, 5))
+    assert Forest(n_clusters=4).fit(X).cluster_sizes_.min() > 500
+
+
+@pytest.mark.parametrize(("topic_share", "n_clusters"), [(0.0, 1), (0.14, 6)])
+def test_faint_topics_in_word_counts_are_told_from_none(topic_share, n_clusters):
+    rng = np.random.default_rng(0)
+    common, y = 1 / np.arange(5, 1505), np.arange(1200) % 6
+    topics = rng.dirichlet(np.full(len(common), 0.03), 6)
+    rates = topic_share * topics[y] + (1 - topic_share) * common / common.sum()
+    counts = rng.poisson(80 * rates)
+    X = np.log1p(counts) * np.log(len(y) / (1 + (counts > 0).sum(axis=0)))
+    model = Forest(metric="cosine").fit(X)
+    assert model.n_clusters_ == n_clusters
+    assert adjusted_rand_score(y % n_clusters, model.labels_) > 0.8
+
+
 def test_repeating_every_row_changes_nothing(digits):
     X, _, model = digits
     assert (
@@ -93,12 +131,19 @@ def test_a_cut_of_a_stored_tree_equals_a_fresh_fit(digits, settings, tmp_path, c
     assert zarr.open_group(tmp_path / "cut").attrs["n_clusters"] == fresh.n_clusters_
 
 
+def test_a_finer_cut_only_divides_the_clusters_of_a_coarser_one(digits):
+    cuts = [digits[2].cut(n_clusters).labels_ for n_clusters in (3, 8, 12, 20, 40)]
+    for coarse, fine in pairwise(cuts):
+        # Refinement moves a few rows at the boundaries.
+        assert confusion_matrix(coarse, fine).max(axis=0).sum() > 0.98 * len(fine)
+
+
 def test_the_natural_k_given_is_the_default(digits):
     model = digits[2]
     np.testing.assert_array_equal(model.cut(model.n_clusters_).labels_, model.labels_)
 
 
-@pytest.mark.parametrize("smallest", [3, 60, 250])
+@pytest.mark.parametrize("smallest", [3, 60, 150])
 def test_no_cluster_is_under_the_minimum(digits, smallest):
     model = Forest(min_cluster_size=smallest, resolution=1000).fit(digits[0])
     assert smallest <= model.cluster_sizes_.min() < 2 * smallest

@@ -1,4 +1,4 @@
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -13,7 +13,7 @@ import scaleclust as sc
 from scaleclust.engines.forest import contraction
 from scaleclust.engines.forest.hierarchy import grow_tree
 from scaleclust.engines.forest.merge_kernels import merge_groups
-from scaleclust.engines.forest.tree_kernels import pieces_of, split_order
+from scaleclust.engines.forest.tree_kernels import best_splits, pieces_of, split_order, sums_within
 from scaleclust.engines.forest.weights import weigh
 from scaleclust.graphs.kernels import Csr
 from scaleclust.runtime import Runtime
@@ -55,6 +55,27 @@ def test_some_start_of_the_order_is_the_best_cut_at_any_price(seed, size, price)
     subsets = (s for count in range(size) for s in combinations(range(size - 1), count))
     best = max((gains[list(s)] - price).sum() for s in subsets if is_closed(s))
     assert max(0, np.cumsum(gains[order] - price).max()) == pytest.approx(best)
+
+
+@given(seed=st.integers(0, 10**6), size=st.integers(2, 10), n_forced=st.integers(0, 3))
+def test_the_best_splits_beat_every_other_cut(seed, size, n_forced):
+    rng = np.random.default_rng(seed)
+    children = linkage(rng.random((size, 2)))[:, :2].astype(np.int32)
+    gains, forced = rng.normal(size=size - 1), np.arange(size - 1) >= size - 1 - n_forced
+    parent = {child - size: merge for merge, pair in enumerate(children) for child in pair}
+    cuts = [
+        cut
+        for cut in product([False, True], repeat=size - 1)
+        if (cut >= forced).all() and all(cut[parent.get(m, m)] for m in np.flatnonzero(cut))
+    ]
+    assert tuple(best_splits(children, gains, forced)) == max(cuts, key=gains.dot)
+
+
+def test_sums_within_count_each_pair_once():
+    merges = linkage(np.random.default_rng(0).random((30, 2)))
+    children, sizes = merges[:, :2].astype(np.int32), np.append(np.ones(30), merges[:, 3])
+    pairs = sums_within(children, sizes[children].prod(axis=1))
+    np.testing.assert_array_equal(pairs, sizes * (sizes - 1) / 2)
 
 
 @pytest.fixture(scope="module")
