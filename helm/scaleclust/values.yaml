@@ -71,6 +71,9 @@ networkPolicy:
   # Each is a list of NetworkPolicy peers, beyond this release's own pods.
   apiClients:
     - podSelector: {}
+  ingressController:
+    - namespaceSelector:
+        matchLabels: {kubernetes.io/metadata.name: ingress-nginx}
   daskClients: []
   monitoring:
     - namespaceSelector:

@@ -64,7 +64,7 @@ def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **in
             earlier = _earlier(before, raw)
             n_rows = len(clustering.labels)
             succession = Succession(runtime, earlier, raw, n_rows, row_ids, clustering.is_pointwise)
-            if _goes_on(engine, before, inputs):
+            if _goes_on(engine, before, inputs) and not (raw and before._origin.mismatch(raw, "")):
                 clustering, carried = _continued(
                     engine, before, succession, rows, clustering, inputs
                 )

@@ -3,6 +3,7 @@
 import os
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -52,32 +53,49 @@ def newest_result(place: Location, engine: str, output: Location | None = None) 
             f"There is no result, nor a folder of results, at {place}. Check the path."
         )
     folders = [place / name for name in names if not is_unfinished(name)]
-    for result in _newest_first([each for each in folders if each != output], engine):
+    results = list(_clusterings([each for each in folders if each != output]))
+    for result in _newest_first(results, engine, _date(output) if output else ()):
         try:
             found = load_estimator(result.location)
         except CorruptDataError as fault:
             _pass_over(fault)
-        else:
-            events.emit(events.Event(engine, "previous", note=f"going on from {result.location}"))
-            return found
+            continue
+        events.emit(events.Event(engine, "previous", note=f"going on from {result.location}"))
+        # A run that is dated later, or was passed over, may have used ids that this one has not.
+        series = (
+            each.attributes
+            for each in results
+            if each.attributes["series"] == result.attributes["series"]
+        )
+        return found._adopt(
+            found._run.with_ids_used(max(each["highest_cluster_id"] for each in series))
+        )
     events.emit(events.Event(engine, "previous", note=f"{place} holds no result yet"))
     return None
 
 
-def _newest_first(folders: list[Location], engine: str) -> list[StoredResult]:
-    """Order by the dates in the names if all have one, and else by when they were written."""
-    results = []
+def _clusterings(folders: list[Location]) -> Iterator[StoredResult]:
     for folder in folders:
         try:
-            result = StoredResult.open(folder)
+            if (result := StoredResult.open(folder)).attributes["kind"] == "clustering":
+                yield result
         except CorruptDataError as fault:
             _pass_over(fault)
         except NotAResultError:
             pass
-        else:
-            if result.attributes["kind"] == "clustering" and not result.attributes["failed_gates"]:
-                results.append(result)
-    results = [each for each in results if each.attributes["engine"] == engine] or results
+
+
+def _newest_first(
+    results: list[StoredResult], engine: str, today: tuple[str, ...]
+) -> list[StoredResult]:
+    """Order by the dates in the names if all have one, and else by when they were written."""
+    results = [each for each in results if not each.attributes["failed_gates"]]
+    for is_preferred in (
+        lambda each: each.attributes["engine"] == engine,
+        lambda each: not each.attributes["is_cut"],
+        lambda each: not today or _date(each.location) <= today,
+    ):
+        results = list(filter(is_preferred, results)) or results
     is_dated = all(_date(each.location) for each in results)
     return sorted(
         results,

@@ -23,6 +23,7 @@ class Record:
     quality: dict[str, Any] = field(default_factory=dict)
     """Filled in when it is first asked for."""
     failed_gates: list[str] = field(default_factory=list)
+    is_cut: bool = False
 
     def row_arrays(self) -> dict[str, Any]:
         named = {
@@ -58,6 +59,7 @@ class Record:
             "changes": lineage.changes,
             "quality": self.quality,
             "failed_gates": self.failed_gates,
+            "is_cut": self.is_cut,
         }
 
     @classmethod
@@ -86,4 +88,5 @@ class Record:
             exemplars=arrays.get("exemplar_rows"),
             quality=dict(attributes["quality"]),
             failed_gates=attributes["failed_gates"],
+            is_cut=attributes["is_cut"],
         )

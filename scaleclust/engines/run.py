@@ -56,15 +56,22 @@ class Run(NamedTuple):
         return Identities(
             len(self.clustering.labels),
             None if ids is None else gathered(ids),
-            (lambda: gathered(survey.hashes)) if survey and self.clustering.is_pointwise else None,
+            (lambda: gathered(survey.hashes)) if survey else None,
+            self.clustering.is_pointwise,
         )
 
     def with_other_clusters(self, clustering: Clustering, origin: Origin) -> "Run":
         """The same rows, cut anew, start a series of their own."""
         lineage = first_lineage(clustering, origin, self.record.lineage.probe)
         kept = self.record
-        record = Record(lineage=lineage, transform=kept.transform, ids=kept.ids, survey=kept.survey)
+        record = Record(
+            lineage=lineage, transform=kept.transform, ids=kept.ids, survey=kept.survey, is_cut=True
+        )
         return Run(clustering, origin, record)
+
+    def with_ids_used(self, highest: int) -> "Run":
+        lineage = replace(self.record.lineage, highest_id=highest)
+        return self._replace(record=replace(self.record, lineage=lineage))
 
     def for_new_rows(self, prediction: Clustering, origin: Origin, ids: Array | None) -> "Run":
         lineage = replace(

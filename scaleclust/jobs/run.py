@@ -17,6 +17,7 @@ from scaleclust.neighbors.parameters import GraphParameters
 from scaleclust.runtime.checkpoints import kept_to_the_end
 from scaleclust.runtime.inputs import open_rows
 from scaleclust.storage.columns import read_labels
+from scaleclust.storage.formats import format_named, table_files
 from scaleclust.storage.location import Location
 from scaleclust.storage.publishing import REJECTED, check_output, keep_apart
 from scaleclust.storage.results import StoredResult
@@ -64,6 +65,8 @@ def prepare(job: Job, paths: Paths = ANY_PATH, *, glance: bool = False) -> Prepa
     named = _arguments(job, estimator.fit, estimator)
     if job.gates.needs_truth and not job.truth:
         raise ParameterError("The gates min_ari and min_nmi need the truth. Name it too.")
+    if job.gates.max_churn is not None and not job.previous:
+        raise ParameterError("The gate max_churn needs a previous run. Name its folder too.")
     columns = [path for name in _COLUMNS if (path := getattr(job, name))]
     output = paths.to_write(job.output)
     source = _open(
@@ -113,6 +116,9 @@ def run_predict(
     _check_output(output, result, graph, overwrite=files.overwrite)
     estimator = load_estimator(Location.parse(result))
     inputs = _arguments(Extras(graph=graph), estimator.predict, estimator)
+    tables = table_files(Location.parse(source)) if source else []
+    if tables and format_named(tables[0].path) != "npy" and not (files.columns or files.key):
+        files = replace(files, columns=estimator._origin.column_names)
     rows = _open(source, output, files)
     ids = None if rows else files.ids
     estimator.save_prediction(rows, output, ids=ids, overwrite=files.overwrite, **inputs)

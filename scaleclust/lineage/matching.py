@@ -19,6 +19,8 @@ class Identities(NamedTuple):
     n_rows: int
     ids: Array | None
     hashes: Callable[[], Array] | None
+    is_pointwise: bool
+    """If not, as for the nodes of a real graph, different rows may well have equal values."""
 
 
 def shared_rows(before: Identities, after: Identities, *, by_position: bool) -> tuple[Array, str]:
@@ -26,11 +28,15 @@ def shared_rows(before: Identities, after: Identities, *, by_position: bool) -> 
     if before.ids is not None and after.ids is not None:
         as_text = before.ids.dtype != after.ids.dtype
         return positions(*(_keys(ids, as_text) for ids in (before.ids, after.ids))), "ids"
-    found = np.full(after.n_rows, -1, np.int32)
+    found, in_place = np.full(after.n_rows, -1, np.int32), np.arange(after.n_rows, dtype=np.int32)
+    is_pointwise = before.is_pointwise and after.is_pointwise
     if before.hashes and after.hashes:
-        found = positions(before.hashes(), after.hashes())
-    if by_position and before.n_rows == after.n_rows and (found < 0).all():
-        return np.arange(after.n_rows, dtype=np.int32), "position"
+        known = before.hashes()
+        if is_pointwise or np.mean(_first_of(known) == np.arange(len(known))) > 0.5:
+            found = positions(known, after.hashes())
+    has_moved = (found >= 0) & (True if is_pointwise else found != in_place)
+    if (by_position or not is_pointwise) and before.n_rows == after.n_rows and not has_moved.any():
+        return in_place, "position"
     return found, "values"
 
 

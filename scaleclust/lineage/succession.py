@@ -82,9 +82,9 @@ class Succession:
 
     @cached_property
     def _shared(self) -> tuple[Array, str]:
-        hashes = (lambda: self._hashes) if self.rows and self.is_pointwise else None
-        now = Identities(self.n_rows, self.ids, hashes)
-        return shared_rows(self.earlier.identities, now, by_position=not self.is_pointwise)
+        hashes = (lambda: self._hashes) if self.rows else None
+        now = Identities(self.n_rows, self.ids, hashes, self.is_pointwise)
+        return shared_rows(self.earlier.identities, now, by_position=False)
 
     @cached_property
     def inherited(self) -> Inheritance:

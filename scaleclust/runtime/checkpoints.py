@@ -36,6 +36,7 @@ class Checkpoints:
         self._key = hashlib.sha256(json.dumps([__version__, job], sort_keys=True).encode())
         self._scratch, self._name = scratch, _PREFIX + self._key.hexdigest()[:32]
         self._uses: Counter[str] = Counter()
+        self._written: dict[str, list[str]] = {}
         self._is_in_use = False
         self._saved_at = time.monotonic()
 
@@ -68,12 +69,14 @@ class Checkpoints:
         at_stake = time.monotonic() - self._saved_at
         if at_stake < settings.current.get().checkpoint_seconds or not runtime.space.is_shared:
             return
-        self._is_in_use = True
+        self._is_in_use, superseded = True, self._written.pop(slot, ())
         try:
             with runtime.stage("checkpoint"), explained("write a checkpoint", ResourceError):
                 (self._folder / _WRITTEN).write(str(time.time()).encode())
-                record = scratch.encode((value,), partial(self._write_blocks, runtime))
+                record = scratch.encode((value,), partial(self._write_blocks, runtime, slot))
                 (self._folder / slot).write(*record)
+            for name in superseded:
+                space.remove(self._folder / name)
         except ResourceError as cause:
             # The job may yet finish, and what was written takes space that it may need.
             space.remove(self._folder)
@@ -101,10 +104,11 @@ class Checkpoints:
     def _folder(self) -> Location:
         return space.scratch_home(self._scratch) / self._name
 
-    def _write_blocks(self, runtime: "Runtime", blocks: Any) -> Any:
+    def _write_blocks(self, runtime: "Runtime", slot: str, blocks: Any) -> Any:
         if not isinstance(blocks, Blocks):
             raise TypeError(f"A {type(blocks).__name__} cannot be saved in a checkpoint.")
         name = f"blocks-{uuid.uuid4().hex}"
+        self._written.setdefault(slot, []).append(name)
         return [
             name,
             runtime.map(sinks.write_block, blocks, Blocks(range(len(blocks))), self._folder / name),

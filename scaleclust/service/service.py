@@ -6,7 +6,7 @@ import sys
 import threading
 from typing import Any
 
-from scaleclust.core.errors import NotAResultError, ResourceError
+from scaleclust.core.errors import NotAResultError, ParameterError, ResourceError
 from scaleclust.jobs.job import PATHS, Job
 from scaleclust.jobs.paths import Roots
 from scaleclust.jobs.where import Where
@@ -34,6 +34,10 @@ class Service:
     def submit(self, job: Job, key: str | None, schedule: str | None) -> tuple[JobStatus, bool]:
         """Check a job and queue it, and say if it is new. Its paths are checked again on use."""
         job.estimator()
+        if not all(
+            text.isprintable() for text in (job.key or "", job.ids or "", *(job.columns or ()))
+        ):
+            raise ParameterError("A key or column name holds a character that cannot be printed.")
         dated = job.dated()
         for name in PATHS:
             if (path := getattr(dated, name)) is not None and name != "ids":

@@ -117,6 +117,12 @@ class Store:
         """Queue a job, unless its key is known. Return its row, and whether it is new."""
         text = json.dumps(submitted, sort_keys=True)
         with self._transaction():
+            if schedule:
+                # A night that came to nothing may be run again.
+                self.query(
+                    "UPDATE jobs SET key = NULL WHERE key = ? AND state IN ('failed', 'cancelled')",
+                    key,
+                )
             if known := self.query("SELECT * FROM jobs WHERE key = ?", key):
                 if known[0]["submitted"] != text:
                     raise KeyReusedError(

@@ -1,5 +1,6 @@
 """From Arrow's batches to rows of numbers: which column plays which part, and what is refused."""
 
+import uuid
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -28,8 +29,13 @@ class Roles(NamedTuple):
     """The column that each name of `Part.beside` comes from."""
 
     @classmethod
-    def assign(cls, names: list[str], index: list[str], reading: Reading, file: str) -> "Roles":
-        """`index` holds the columns in which a data frame saved its index."""
+    def assign(
+        cls, names: list[str], index: dict[str, bool], reading: Reading, file: str
+    ) -> "Roles":
+        """`index` has the columns of a data frame's saved index, and whether each names its rows.
+
+        Mere row numbers do not: they would tie different rows together from night to night.
+        """
         if repeated := next((n for i, n in enumerate(names) if n in names[:i]), None):
             raise InputError(f"{file} has two columns named {repeated!r}. Rename one.")
         listed = (
@@ -44,7 +50,8 @@ class Roles(NamedTuple):
         beside = {n: _column(n, names, file) for n in reading.beside if n.casefold() in folded}
         by_name = [name for name in names if name.lower() == "id"]
         implied = [name for name in (*by_name, *index) if name not in chosen]
-        if ids := _column(reading.ids, names, file) if reading.ids else next(iter(implied), None):
+        naming = next((name for name in implied if index.get(name, True)), None)
+        if ids := _column(reading.ids, names, file) if reading.ids else naming:
             beside[IDS] = ids
         features = chosen or [n for n in names if n not in (*beside.values(), *implied)]
         if not features:
@@ -74,10 +81,17 @@ def parts_of(batches: Iterator[Any], roles: Roles, file: str, *, named: bool) ->
     start = 0
     for batch in filter(len, batches):
         features = batch.select(roles.features)
+        if any(isinstance(kind, pa.FixedShapeTensorType) for kind in features.schema.types):
+            features = pa.record_batch(
+                [getattr(c, "storage", c) for c in features.columns], roles.features
+            )
         for name in (*roles.features, *filter(None, [roles.beside.get(IDS)])):
             _require_filled(batch[name], name, start, file)
         has_lists = any(map(pa.types.is_nested, features.schema.types))
-        beside = {name: _values(batch[column]) for name, column in roles.beside.items()}
+        beside = {
+            name: (_ids if name == IDS else _values)(batch[column])
+            for name, column in roles.beside.items()
+        }
         names = roles.features if named and not has_lists else None
         yield Part(_matrix(features, start, file), beside, names)
         start += len(batch)
@@ -112,6 +126,18 @@ def _listed(column: Any, name: str, start: int, file: str) -> Array:
         row = int(np.asarray(values.is_null()).argmax()) // lengths[0]
         _require_filled(pa.nulls(1), name, start + row, file)
     return _values(values).reshape(len(lengths), -1)
+
+
+def _ids(column: Any) -> Array:
+    """Keep every digit of a decimal, and spell out bytes."""
+    if pa.types.is_decimal(column.type):
+        return _values(column.cast(pa.string()))
+    if isinstance(column[0].as_py(), bytes | uuid.UUID):
+        spelled = [
+            each.hex() if isinstance(each, bytes) else str(each) for each in column.to_pylist()
+        ]
+        return np.array(spelled, np.dtypes.StringDType())
+    return _values(column)
 
 
 def _values(column: Any) -> Array:

@@ -32,13 +32,14 @@ def csv_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
     padding = [
         n for n, *marks in zip(names, header, layout.examples, strict=True) if not any(marks)
     ]
-    index = names[:1] if layout.header and not header[0] and names[0] not in padding else []
+    has_index = layout.header and not header[0] and names[0] not in padding
+    index = {names[0]: not layout.is_numeric[0]} if has_index else {}
     roles = Roles.assign([n for n in names if n not in padding], index, reading, name)
     for column in roles.features:
         if not layout.is_numeric[position := names.index(column)]:
             raise refuse_column(column, f"text such as {layout.examples[position]!r:.40}", name)
     numeric = {n for n, is_numeric in zip(names, layout.is_numeric, strict=True) if is_numeric}
-    numeric.discard(roles.beside.get(IDS))
+    numeric = (numeric & {*roles.columns}) - {roles.beside.get(IDS)} | {*roles.features}
     batches = csv.open_csv(
         file,
         csv.ReadOptions(column_names=names, skip_rows=layout.skipped_lines, block_size=HEAD_BYTES),
@@ -49,7 +50,8 @@ def csv_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
         ),
         csv.ConvertOptions(
             column_types={n: pa.float64() if n in numeric else pa.string() for n in names},
-            include_columns=[*roles.columns, *padding],
+            # A lone "" is how an empty cell differs from a blank row.
+            quoted_strings_can_be_null=len(names) > 1,
             decimal_point=layout.decimal,
             null_values=[""],
             strings_can_be_null=True,

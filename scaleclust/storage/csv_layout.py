@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 from scaleclust.core.errors import InputError
@@ -30,6 +31,7 @@ class CsvLayout(NamedTuple):
 
 class _Row(NamedTuple):
     line: int
+    last_line: int
     cells: list[str]
 
     @property
@@ -40,14 +42,13 @@ class _Row(NamedTuple):
 def find_layout(text: str, name: str, header: bool | None, decimal: str | None) -> CsvLayout:
     """Find the separator, the header and the decimal mark, or say what leaves them in doubt."""
     readings = {separator: _rows(text, separator, name) for separator in _SEPARATORS}
-    separator = next((s for s, rows in readings.items() if _width(rows) > 1), ",")
+    splitting = [separator for separator, rows in readings.items() if _width(rows) > 1] or [","]
+    separator = next((s for s in splitting if any(_numeric_columns(readings[s]))), splitting[0])
     if decimal == "," and separator == "," and '"' not in text:
         separator = ";"
     if not (rows := readings[separator]):
         raise InputError(f"{name} holds no rows.")
-    width = _width(rows)
-    body = [row.cells for row in rows[len(rows) // 2 :] if len(row.cells) == width]
-    is_numeric = [_mostly_numbers(column) for column in zip(*body, strict=True)]
+    width, is_numeric = _width(rows), _numeric_columns(rows)
     if not any(is_numeric):
         raise InputError(
             f"{name} has no column of numbers; line {rows[-1].line} holds "
@@ -56,10 +57,21 @@ def find_layout(text: str, name: str, header: bool | None, decimal: str | None) 
         )
     names, first = _header(rows, is_numeric, name, header)
     data = [row for row in rows[first:] if len(row.cells) == width]
+    is_whole = all(re.fullmatch(r"[+-]?\d+", cell) for row in data for cell in row.cells)
+    if (
+        first
+        and not names
+        and (separator, width, header, decimal) == (",", 2, None, None)
+        and is_whole
+    ):
+        raise InputError(
+            f"{name} could be one column with decimal commas, or two under a title. Say which, "
+            "with --decimal , or --no-header."
+        )
     return CsvLayout(
         separator=separator,
         decimal=decimal or _decimal_mark(data, is_numeric, separator, name),
-        skipped_lines=rows[first].line - 1,
+        skipped_lines=rows[first - 1].last_line if first else 0,
         header=names,
         is_numeric=is_numeric,
         examples=[
@@ -74,7 +86,7 @@ def _rows(text: str, separator: str, name: str) -> list[_Row]:
     rows, line = [], 1
     try:
         for cells in reader:
-            if (row := _Row(line, [cell.strip() for cell in cells])).n_filled:
+            if (row := _Row(line, reader.line_num, [cell.strip() for cell in cells])).n_filled:
                 rows.append(row)
             if len(rows) == _SAMPLED_ROWS:
                 break
@@ -95,8 +107,15 @@ def _is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def _mostly_numbers(cells: tuple[str, ...]) -> bool:
-    return 2 * sum(map(_is_number, cells)) > sum(map(bool, cells))
+def _numeric_columns(rows: list[_Row]) -> list[bool]:
+    """Judge each column by the later half of its filled cells, since headings come first."""
+    width = _width(rows)
+    columns = zip(*(row.cells for row in rows if len(row.cells) == width), strict=True)
+    filled = (list(filter(None, column)) for column in columns)
+    return [
+        2 * sum(map(_is_number, cells[len(cells) // 2 :])) > (len(cells) + 1) // 2
+        for cells in filled
+    ]
 
 
 def _header(
@@ -111,7 +130,9 @@ def _header(
             c for c, wanted in zip(row.cells, is_numeric, strict=True) if wanted and _is_number(c)
         ]
 
-    first = next(i for i, row in enumerate(rows) if 2 * len(numbers(row)) > sum(is_numeric))
+    first = next(
+        (i for i, row in enumerate(rows) if 2 * len(numbers(row)) > sum(is_numeric)), len(rows) - 1
+    )
     headings = [at for at, row in enumerate(rows[:first]) if _is_heading(row, is_numeric)]
     if headings and stated is not False:
         at = headings[-1]
@@ -146,15 +167,20 @@ def _is_heading(row: _Row, is_numeric: list[bool]) -> bool:
 def _counts_columns(rows: list[_Row], numbers: Callable[[_Row], list[str]], name: str) -> bool:
     """Return whether the first row is 0, 1, 2 ..., as a data frame names unnamed columns."""
     cells = numbers(rows[0])
-    counts = ([str(start + i) for i in range(len(cells))] for start in (0, 1))
-    if len(cells) < 2 or cells not in counts or len(rows) == 1:
+    if len(cells) < 2 or len(rows) == 1 or not all(map(str.isdigit, cells)):
         return False
-    if rows[0].cells[0] == "" or not any(all(map(str.isdigit, numbers(r))) for r in rows[1:]):
+    steps = [int(b) - int(a) for a, b in pairwise(cells)]
+    counts = cells[0] in ("0", "1") and set(steps) == {1}
+    stands_out = not any(all(map(str.isdigit, numbers(row))) for row in rows[1:])
+    if counts and (stands_out or rows[0].cells[0] == ""):
         return True
-    raise InputError(
-        f"Line {rows[0].line} of {name} could be column numbers or data. "
-        "Say which, with --header or --no-header."
-    )
+    # Years and wavelengths rise, and are whole where the values below them are not.
+    if counts or (stands_out and min(steps) > 0 and len(steps) > 1):
+        raise InputError(
+            f"Line {rows[0].line} of {name} could be column names or data. "
+            "Say which, with --header or --no-header."
+        )
+    return False
 
 
 def _decimal_mark(rows: list[_Row], is_numeric: list[bool], separator: str, name: str) -> str:

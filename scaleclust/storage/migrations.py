@@ -35,5 +35,6 @@ def upgraded(attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Arra
         "changes": None,
         "quality": {},
         "failed_gates": [],
+        "is_cut": False,
     }
     return attributes | added, {"label_ids": ids.astype(np.int32)}

@@ -162,7 +162,8 @@ def _in_zarr(root: Any, key: str | None, name: str, beside: list[str], as_fill: 
     if is_imported:
         key, found = ROWS, found | {n: root[at] for n, at in attributes["beside"].items()}
     elif attributes.get("encoding-type") == "anndata" and not (key or "").startswith("var"):
-        found |= _row_names(root)
+        in_obs = {n: root[f"obs/{n}"] for n in beside if zarr_arrays.has_member(root, f"obs/{n}")}
+        found = in_obs | found | _row_names(root)
     node = zarr_arrays.member(root, key, name)
     source = _zarr_source(node, f"{name}/{key.strip('/')}" if key else name, as_fill)
     return replace(

@@ -19,6 +19,7 @@ from scaleclust.storage.location import Location, explained
 from scaleclust.storage.zarr_arrays import require_numbers
 
 PART_BYTES = 2**23
+_FEWEST_PART_ROWS = 256
 
 
 def read_parts(files: list[Location], reading: Reading) -> Iterator[Part]:
@@ -57,29 +58,48 @@ def _parquet_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
     # A buffer makes it read a row group piece by piece, however large that is.
     table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     schema, size = table.schema_arrow, table.metadata
-    index = [
-        n for n in (schema.pandas_metadata or {}).get("index_columns", ()) if n in schema.names
-    ]
-    roles = Roles.assign(schema.names, index, reading, name)
-    for column in roles.features:
-        kind = schema.field(column).type
-        element = getattr(kind, "value_type", kind) if pa.types.is_nested(kind) else kind
-        tests = (
-            pa.types.is_integer,
-            pa.types.is_floating,
-            pa.types.is_boolean,
-            pa.types.is_decimal,
+    saved = (schema.pandas_metadata or {}).get("index_columns", ())
+    index = {
+        each: not (
+            each.startswith("__index_level_") and pa.types.is_integer(schema.field(each).type)
         )
-        if not any(test(element) for test in tests):
-            raise refuse_column(column, kind, name)
-    values = sum(
-        size.row_group(group).column(column).num_values
-        for group in range(min(size.num_row_groups, 1))
-        for column in range(size.num_columns)
+        for each in saved
+        if each in schema.names
+    }
+    # Of an index that counts up evenly, pandas saves only the ends.
+    counted = {each["name"]: each for each in saved if isinstance(each, dict) and each["name"]}
+    roles = Roles.assign(
+        [*schema.names, *counted], index | dict.fromkeys(counted, True), reading, name
     )
-    width = values / max(size.row_group(0).num_rows, 1) if values else 1
-    height = 2 ** int(np.log2(max(PART_BYTES / 4 / width, 256)))
-    yield from parts_of(table.iter_batches(height, columns=roles.columns), roles, name, named=True)
+    for column in roles.features:
+        if column not in counted and not _holds_numbers(kind := schema.field(column).type):
+            raise refuse_column(column, kind, name)
+    stored = [column for column in roles.columns if column not in counted]
+    batches = table.iter_batches(_part_rows(size), columns=stored)
+    yield from parts_of(_with_counts(batches, counted), roles, name, named=True)
+
+
+def _holds_numbers(kind: Any) -> bool:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    is_list = pa.types.is_nested(kind) or isinstance(kind, pa.FixedShapeTensorType)
+    return any(test(getattr(kind, "value_type", kind) if is_list else kind) for test in tests)
+
+
+def _part_rows(metadata: Any) -> int:
+    if not (metadata.num_row_groups and (group := metadata.row_group(0)).num_rows):
+        return _FEWEST_PART_ROWS
+    width = sum(group.column(at).num_values for at in range(group.num_columns)) / group.num_rows
+    return 2 ** int(np.log2(max(PART_BYTES / 4 / width, _FEWEST_PART_ROWS)))
+
+
+def _with_counts(batches: Iterator[Any], counted: dict[str, Any]) -> Iterator[Any]:
+    start = 0
+    for batch in batches:
+        for name, ends in counted.items():
+            numbers = ends["start"] + ends["step"] * np.arange(start, start + len(batch))
+            batch = batch.append_column(name, pa.array(numbers))
+        start += len(batch)
+        yield batch
 
 
 def _npy_header(file: Any) -> tuple[tuple[int, ...], bool, Any]:
@@ -90,7 +110,7 @@ def _npy_header(file: Any) -> tuple[tuple[int, ...], bool, Any]:
 
 def _npy_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
     if reading.ids or reading.columns:
-        raise InputError(f"{name} has no named columns. Give ids as the path of an array.")
+        raise InputError(f"{name} has no named columns. Give any ids as the path of an array.")
     shape, by_column, dtype = _npy_header(file)
     require_numbers(np.empty(0, dtype), name)
     if len(shape) != 2 or not shape[1]:
@@ -101,7 +121,9 @@ def _npy_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
         file.seek(origin + first * dtype.itemsize)
         return np.frombuffer(file.read(count * dtype.itemsize), dtype, count)
 
-    for span in spans(even_bounds(n_rows, max(PART_BYTES // dtype.itemsize // n_columns, 256))):
+    for span in spans(
+        even_bounds(n_rows, max(PART_BYTES // dtype.itemsize // n_columns, _FEWEST_PART_ROWS))
+    ):
         height = span.stop - span.start
         if by_column:
             rows = np.column_stack(

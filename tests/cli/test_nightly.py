@@ -55,6 +55,19 @@ def test_the_newest_whole_result_is_taken(run_night, tmp_path):
     assert f"going on from {tmp_path}/runs/2027-01-03.zarr" in errors
 
 
+def test_a_late_night_and_a_cut_cause_no_reuse_of_ids(run_night, blobs, cli):
+    def with_new_clusters(*offsets):
+        X, y = blobs[0][:900], blobs[1][:900]
+        return np.concatenate([X, *(X[y == 0] + offset for offset in offsets)])
+
+    assert run_night(1)[0] == run_night(3, with_new_clusters(50))[0] == 0
+    assert "2027-01-01.zarr" in run_night(2, with_new_clusters(-50))[2]
+    assert cli("cut", "runs/2027-01-03.zarr", "runs/2027-01-03-coarse", "--n-clusters", 2)[0] == 0
+    assert "2027-01-03.zarr" in run_night(4, with_new_clusters(50, 200))[2]
+    born = [sc.load(f"runs/2027-01-0{day}.zarr").changes_["born"] for day in (3, 2, 4)]
+    assert born == [[3], [4], [5]]
+
+
 def test_a_failed_gate_replaces_no_good_result(run_night, blobs):
     rolling = {"output": "latest.zarr", "previous": "latest.zarr", "overwrite": True}
     assert run_night(1, **rolling)[0] == run_night(2, **rolling)[0] == 0

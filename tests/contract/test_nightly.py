@@ -34,9 +34,10 @@ def ids_by_truth(model, truth):
     return {int(t): int(np.median(labels[truth == t])) for t in np.unique(truth)}
 
 
-def test_shuffled_rows_keep_their_cluster_ids(make, blobs):
+@pytest.mark.parametrize("with_ids", [True, False])
+def test_shuffled_rows_keep_their_cluster_ids(make, blobs, with_ids):
     X, ids = blobs[0][:3000], np.array([f"cell-{row}" for row in range(3000)])
-    monday = make().fit(X, ids=ids)
+    monday = make().fit(X, ids=ids if with_ids else None)
     order = np.random.default_rng(0).permutation(3000)[:2970]
     rows = np.concatenate([X[order], blobs[0][3000:3030]])
     names = np.append(ids[order], [f"new-{row}" for row in range(30)])
@@ -108,11 +109,12 @@ def test_a_batch_of_all_new_rows_keeps_the_ids(pointwise):
     assert tuesday.changes_["churn"] is None
 
 
-def test_new_features_and_settings_keep_the_ids(pointwise):
+@pytest.mark.parametrize("settings", [{}, {"n_clusters": 3, "pca": 6}])
+def test_new_features_and_settings_keep_the_ids(pointwise, settings):
     X, truth, ids = night([0, 1, 2])
     monday = pointwise().fit(X, ids=ids)
     wider = (X @ np.random.default_rng(0).standard_normal((6, 9)))[::-1]
-    tuesday = pointwise(n_clusters=3, pca=6).fit(wider, ids=ids[::-1].astype(str), previous=monday)
+    tuesday = pointwise(**settings).fit(wider, ids=ids[::-1].astype(str), previous=monday)
     assert ids_by_truth(tuesday, truth[::-1]) == ids_by_truth(monday, truth)
 
 

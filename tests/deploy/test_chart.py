@@ -8,6 +8,9 @@ from tests.deploy.conftest import CHART
 from tests.processes import eventually
 
 STRICT = ("--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", "-")
+NIGHTLY = (
+    "nightly[0].name=a,nightly[0].job.engine=forest,nightly[0].job.output=x,nightly[0].schedule="
+)
 VALUES = {"defaults": CHART / "values.yaml"} | {
     path.stem: path for path in sorted(CHART.glob("ci/*.yaml"))
 }
@@ -62,8 +65,9 @@ def test_the_server_would_notice_a_fault(kubernetes, sound, faulty):
         ("workers.replica=3", "replica"),
         ("scheduler.external=tls://other:8786", "tls.existingSecret"),
         ("ingress.enabled=true", "ingress.host"),
+        (NIGHTLY + "@weekly", "staleAfterHours"),
         (
-            "nightly[0].name=a,nightly[0].schedule=@hourly,nightly[0].job.engine=forest,nightly[0].job.output=x",
+            NIGHTLY + "@hourly",
             "schedule",
         ),
     ],

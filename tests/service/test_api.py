@@ -73,6 +73,7 @@ def test_the_queue_its_pages_and_cancelling(served, job):
         ({"previous": "/tmp"}, "must be relative"),
         ({"output": "s3://name:hunter2@bucket/key"}, "must be relative"),
         ({"output": ".scaleclust/x"}, "outside the allowed roots"),
+        ({"key": "\ud800"}, "cannot be printed|valid string"),
         ({"output": "a\ud800"}, "must be relative|valid string"),
     ],
 )
@@ -128,8 +129,11 @@ def test_the_commands_and_the_schedules_metrics(served, job, cli, tmp_path, monk
         "2020-01-01",
     )
     assert (gated[0], metric("scaleclust_schedule_failed", schedule="cells")) == (4, 1)
-    status, _, errors = submit(job(input="absent.zarr"), "--wait")
+    late = job(input="late.zarr")
+    status, _, errors = submit(late, "--wait", "--schedule", "late")
     assert (status, "no Zarr array" in errors) == (2, True)
+    (served.folder / "late.zarr").symlink_to("rows.zarr")
+    assert submit(late, "--wait", "--schedule", "late")[0] == 0
 
     job_id = submit(job(ENDLESS))[1].strip()
     assert cli("cancel", job_id)[:2] == (0, "cancelled\n")

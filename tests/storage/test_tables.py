@@ -1,4 +1,6 @@
 import gzip
+from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -64,6 +66,10 @@ def test_csv_as_people_save_it(text, tmp_path):
         ("0,1\n3,4\n5,6\n", "--header or --no-header"),
         ("1,oops\n3,4\n5,6\n7,8\n", "Line 1"),
         ("\n\n", "no rows"),
+        ('x\n""\n1.5\n2.5\n', "invalid value ''"),
+        ("x,y\n1,2.5\n2,\n3,\n4,\n", "'y' .* is empty in data row 2"),
+        ("Wert\n1,12\n2,13\n", "one column with decimal commas"),
+        ("400,410,420\n0.5,0.25,1.5\n0.75,2.5,3.5\n", "--header or --no-header"),
         ("x,y\n" + "1.5,2\n" * 8 + "12,16\n", "total of the others"),
         ('x,y\n"1,000.5",2\n"2,000.5",3\n', "such as '1,000.5'"),
         ("x,y\n", "no column of numbers"),
@@ -73,6 +79,39 @@ def test_csv_faults_are_named(text, message, tmp_path):
     (path := tmp_path / "rows.csv").write_text(text)
     with pytest.raises(sc.InputError, match=message):
         read(path)
+
+
+def test_columns_that_are_left_out_still_count_as_cells(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("x,y,genre\n1.5,2,a|b\n3,4,c|d\n5,6,e|f\n")
+    assert read(path, columns=["x,y"])[0].tolist() == [[1.5, 2], [3, 4], [5, 6]]
+    path.write_text(path.read_text() + ",,g|h\n")
+    with pytest.raises(sc.InputError, match="empty in data row 4"):
+        read(path, columns=["x", "y"])
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_frames_row_numbers_are_neither_features_nor_ids(form, tmp_path):
+    frame, path = pd.DataFrame(VALUES, [4, 5, 9], ["x", "y"]), tmp_path / f"rows.{form}"
+    getattr(frame, f"to_{form}")(path)
+    rows, ids = read(path)
+    assert (rows.tolist(), ids) == (VALUES, None)
+    getattr(frame.set_axis(pd.RangeIndex(7, 10, name="key")), f"to_{form}")(path)
+    assert list(map(int, read(path, ids="key")[1])) == [7, 8, 9]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (Decimal(10**17 + 1), str(10**17 + 1)),
+        (b"\xff\x01", "ff01"),
+        (UUID(int=1), str(UUID(int=1))),
+    ],
+)
+def test_parquet_ids_keep_every_digit(given, expected, tmp_path):
+    tensor = pa.FixedShapeTensorArray.from_numpy_ndarray(np.array([[1.0, 2, 3]]))
+    parquet.write_table(pa.table({"id": [given], "vector": tensor}), tmp_path / "rows.parquet")
+    rows, ids = read(tmp_path / "rows.parquet")
+    assert (rows.tolist(), ids) == ([[1, 2, 3]], [expected])
 
 
 def test_options_settle_what_is_in_doubt(tmp_path):
@@ -162,6 +201,7 @@ def test_import_fit_and_export(blobs, cli, tmp_path, bucket):
             assert exported["id"].tolist() == frame.index.tolist()
             np.testing.assert_array_equal(exported["label"], model.labels_)
             np.testing.assert_allclose(exported["confidence"], model.confidence_, rtol=1e-6)
+    assert cli("predict", tmp_path / "result", tmp_path / "rows.parquet", tmp_path / "new")[0] == 0
     assert "exists" in cli("export", tmp_path / "result", tmp_path / "out.csv")[2]
     assert cli("export", tmp_path / "result", f"{bucket}/out.csv")[0] == 0
     assert Location.parse(f"{bucket}/out.csv").read() == (tmp_path / "out.csv").read_bytes()
@@ -205,7 +245,7 @@ def test_anndata_row_names_and_categories(nullable, blobs, cli, tmp_path):
         "codes", data=np.where(np.arange(500) < 9, -1, blobs[1][:500]).astype(np.int8)
     )
 
-    flags = ("--key", "obsm/X_pca", "--truth", "obs/kind")
+    flags = ("--key", "obsm/X_pca", "--truth", "obs/kind" if nullable else "kind")
     assert cli("fit", "forest", tmp_path / "cells.zarr", tmp_path / "result", *flags)[0] == 0
     model = sc.load(tmp_path / "result")
     np.testing.assert_array_equal(model.ids_, names)

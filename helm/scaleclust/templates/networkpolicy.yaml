@@ -14,7 +14,7 @@ spec:
       from:
         - podSelector:
             matchLabels: {{- include "scaleclust.component" (list . "nightly") | nindent 14 }}
-        {{- range $peers.apiClients }}
+        {{- range concat $peers.apiClients (ternary $peers.ingressController list .Values.ingress.enabled) }}
         - {{ toJson . }}
         {{- end }}
     - ports: [{port: 8786}, {port: 8788}, {port: 8789}]

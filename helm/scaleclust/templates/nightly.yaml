@@ -1,5 +1,8 @@
 {{- range .Values.nightly }}
 {{- $name := printf "%s-%s" (include "scaleclust.name" $) .name }}
+{{- if not (or .staleAfterHours (regexMatch `( \* \* \*|@daily|@midnight)$` .schedule)) }}
+{{- fail (printf "%s does not run every day, so it needs staleAfterHours." .name) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: ConfigMap
