@@ -1,19 +1,22 @@
 """Fitting: from the inputs, through the starts and the rounds, to a stored model."""
 
-from typing import TYPE_CHECKING, Any
+import warnings
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.core.errors import InputError, ParameterError
+from scaleclust.core.errors import InputError, ParameterError, ScaleclustWarning
 from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.csbm.familiarity import Usual
 from scaleclust.engines.csbm.features import FeatureMap
 from scaleclust.engines.csbm.model import Model, signal_to_noise
-from scaleclust.engines.csbm.network import Network
+from scaleclust.engines.csbm.network import Network, chosen_graph
 from scaleclust.engines.csbm.passes import Partition
 from scaleclust.engines.csbm.rounds import Fit, Refiner
 from scaleclust.engines.csbm.search import best_fit
-from scaleclust.engines.csbm.selection import best_count, penalised_objective
+from scaleclust.engines.csbm.selection import Score, best_count, elbow
 from scaleclust.engines.csbm.shares import MOST_CLUSTERS
 from scaleclust.neighbors.reference import Reference
 from scaleclust.runtime import Rows, Runtime
@@ -25,24 +28,68 @@ if TYPE_CHECKING:
 _BYTES_PER_BLOCK_PAIR = 32
 
 
-def cluster(
-    runtime: Runtime, rows: Rows | None, options: "ContextualSBM", graph: Any, init_labels: Any
-) -> Clustering:
+class Answer(NamedTuple):
+    fit: Fit
+    labels: Array
+    confidence: Array
+
+
+def network_of(
+    runtime: Runtime, rows: Rows | None, options: "ContextualSBM", graph: Any
+) -> Network:
     if rows is None and graph is None:
         raise InputError("There are neither features nor a graph. Give X, graph, or both.")
-    with runtime.stage("feature map"):
-        mapping = FeatureMap.fit(runtime, rows, options.features, options.seed) if rows else None
-    network = Network.build(runtime, rows, mapping, graph)
-    refiner = Refiner(
-        runtime, network, options.method, options.max_iter, options.tol, network.weights.cuts
-    )
-    fit, search = _search(refiner, options, init_labels)
+    graph, mapping = chosen_graph(runtime, rows, options, graph), None
+    if rows:
+        with runtime.stage("feature map"):
+            fitting = partial(FeatureMap.fit, runtime, rows, options.features, options.seed)
+            mapping = runtime.checkpoint("feature map", fitting)
+    return Network.build(runtime, rows, mapping, graph)
+
+
+def refiner_for(runtime: Runtime, network: Network, options: "ContextualSBM") -> Refiner:
+    cuts = network.weights.cuts
+    return Refiner(runtime, network, options.method, options.max_iter, options.tol, cuts)
+
+
+def cluster(
+    runtime: Runtime, rows: Rows | None, options: "ContextualSBM", network: Network, start: Any
+) -> Clustering:
+    """`start` is the user's `init_labels`, if any."""
+    refiner = refiner_for(runtime, network, options)
+
+    def compute() -> Clustering:
+        fit, search = _search(refiner, options, start)
+        with runtime.stage("label"):
+            answer = labelled(refiner, fit, *refiner.labelled(fit))
+        factor = search.get("penalty_factor", 1.0)
+        value = Score.of(answer.fit, network).at(factor)
+        search |= {"penalty_factor": factor, "penalised_objective": value}
+        return described(refiner, answer, rows, options.seed, search)
+
+    clustering = runtime.checkpoint("clusters", compute)
+    if clustering.diagnostics["penalty_factor"] > 1:
+        warnings.warn(
+            f"{_unsettled(options)} The gains level off after {clustering.labels.max() + 1}, so "
+            "that many were made. Give n_clusters, or raise max_clusters if you expect more.",
+            ScaleclustWarning,
+            stacklevel=2,
+        )
+    return clustering
+
+
+def described(
+    refiner: Refiner, answer: Answer, rows: Rows | None, seed: int, search: dict[str, Any]
+) -> Clustering:
+    """Return the labels with the model, and with all that `predict` needs."""
+    runtime, network, (fit, labels, confidence) = refiner.runtime, refiner.network, answer
     with runtime.stage("label"):
-        fit, labels, confidence = _fill_every_cluster(refiner, fit)
         arrays, model, diagnostics = _describe(refiner, fit, labels)
+        arrays |= Usual.of(refiner, fit, rows, seed).arrays()
         arrays["means"] = np.empty((fit.n_clusters, 0))
-        if rows and mapping:
-            arrays["means"] = mapping.input_means(runtime, rows, labels, fit.n_clusters)
+        if rows and network.mapping:
+            arrays["means"] = network.mapping.input_means(runtime, rows, labels, fit.n_clusters)
+            model["n_columns"] = rows.n_columns
     if rows and (neighbors := network.neighbors):
         first = neighbors.first_rows()
         reference = Reference.choose(runtime, rows, neighbors, labels[first], confidence[first])
@@ -63,30 +110,54 @@ def _search(
 ) -> tuple[Fit, dict[str, Any]]:
     """Return the best fit, and what else was tried."""
     runtime, network = refiner.runtime, refiner.network
-
-    def from_starts(count: int) -> tuple[Fit, dict[str, Any]]:
-        _require_room(runtime, network, count)
-        fit, reached = best_fit(refiner, count, options.init, options.seed)
-        return fit, {"objective_by_start": reached}
-
     if init_labels is not None:
         labels, count = _given_labels(init_labels, network.n_nodes, options.n_clusters)
         _require_room(runtime, network, count)
         return refiner.refined("init_labels", labels, count), {}
     if options.n_clusters is not None:
-        return from_starts(options.n_clusters)
+        return _from_starts(refiner, options, options.n_clusters)
+    return _with_best_count(refiner, options)
 
-    best: list[Any] = []
+
+def _from_starts(
+    refiner: Refiner, options: "ContextualSBM", count: int
+) -> tuple[Fit, dict[str, Any]]:
+    _require_room(refiner.runtime, refiner.network, count)
+    fit, reached = best_fit(refiner, count, options.init, options.seed)
+    return fit, {"objective_by_start": reached}
+
+
+def _with_best_count(refiner: Refiner, options: "ContextualSBM") -> tuple[Fit, dict[str, Any]]:
+    network, (saved, save) = refiner.network, refiner.runtime.progress("counts")
+    scores, best = saved[0] if saved else ({}, [])
 
     def score(count: int) -> float:
-        fit, search = from_starts(count)
-        value = penalised_objective(fit, network)
-        if not best or (value, -count) > best[0]:
-            best[:] = (value, -count), fit, search
-        return value
+        if count not in scores:
+            fit, search = _from_starts(refiner, options, count)
+            scores[count] = Score.of(fit, network)
+            if count == max(sorted(scores), key=lambda tried: scores[tried].at()):
+                best[:] = fit, search
+            save((scores, best))
+        return scores[count].at()
 
-    scores = best_count(score, options.max_clusters, network.n_distinct)
-    return best[1], best[2] | {"objective_by_count": {str(k): v for k, v in scores.items()}}
+    values = best_count(score, options.max_clusters, network.n_distinct)
+    (fit, search), factor = best, 1.0
+    if fit.n_clusters == options.max_clusters < network.n_distinct:
+        if not (found := elbow(scores)):
+            raise ParameterError(
+                f"{_unsettled(options)} Give n_clusters, or raise max_clusters if you expect more."
+            )
+        count, factor = found
+        fit, search = _from_starts(refiner, options, count)
+    by_count = {str(count): value for count, value in values.items()}
+    return fit, search | {"objective_by_count": by_count, "penalty_factor": factor}
+
+
+def _unsettled(options: "ContextualSBM") -> str:
+    return (
+        f"The penalised objective is still rising at {options.max_clusters} clusters, so these "
+        "data do not settle their number, as is usual for a real graph."
+    )
 
 
 def _require_room(runtime: Runtime, network: Network, n_clusters: int) -> None:
@@ -116,24 +187,19 @@ def _given_labels(given: Any, n_nodes: int, n_clusters: int | None) -> tuple[Arr
     return labels.astype(np.int32), n_clusters
 
 
-def _fill_every_cluster(refiner: Refiner, fit: Fit) -> tuple[Fit, Array, Array]:
-    """Return the labels and confidence, with no cluster empty and copies of a row together."""
+def labelled(refiner: Refiner, fit: Fit, labels: Array, confidence: Array) -> Answer:
+    """Mend a fit's labels, so that no cluster is empty and copies of a row are together."""
     neighbors, count = refiner.network.neighbors, fit.n_clusters
     distinct = neighbors.first_rows() if neighbors else slice(None)
     of_row = neighbors.node_of_row if neighbors else slice(None)
-
-    def labelled(fit: Fit) -> tuple[Array, Array]:
-        labels, confidence = refiner.labelled(fit)
-        return labels[distinct], confidence[distinct]
-
-    labels, confidence = labelled(fit)
+    labels, confidence = labels[distinct], confidence[distinct]
     if _reseed(labels, confidence, count, share=0.5):
-        retry = refiner.refined(fit.start, labels[of_row], count)
+        retry = refiner.refined(f"{fit.start}, reseeded", labels[of_row], count)
         fit = max(fit, retry, key=lambda candidate: candidate.objective)
-        labels, confidence = labelled(fit)
+        labels, confidence = (part[distinct] for part in refiner.labelled(fit))
         # The data do not want so many clusters, so the extra ones take as little as they can.
         _reseed(labels, confidence, count, share=0)
-    return fit, labels[of_row], confidence[of_row]
+    return Answer(fit, labels[of_row], confidence[of_row])
 
 
 def _reseed(labels: Array, confidence: Array, n_clusters: int, share: float) -> bool:

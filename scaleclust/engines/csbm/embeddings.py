@@ -106,10 +106,15 @@ def leading_vectors(
     width = affordable_width(n_nodes, count + _SPARE_VECTORS)
     tau = max(graph.n_entries / n_nodes, 1.0)
     vectors = rng.integers(-_UNIT, _UNIT + 1, (n_nodes, width), np.int8)
-    before, momentum, beta = vectors, np.zeros((width, width)), None
+    saved, save = runtime.progress(f"{count} vectors of {len(edges.values)} layers")
+    first, vectors, before, momentum, beta = (
+        saved[0] if saved else (0, vectors, vectors, np.zeros((width, width)), None)
+    )
+    del saved
     # A signal starts at 1/sqrt(n) of the noise. A small graph can afford to resolve it further.
     steps = max(2 * n_nodes.bit_length(), _STEP_ENTRIES // (graph.n_entries + 1))
-    for _ in range(min(steps, _MOST_STEPS)):
+    for step in range(first, min(steps, _MOST_STEPS)):
+        save((step, vectors, before, momentum, beta))
         recurrence = graph.own(before).apply(_Recurrence, edges, tau, momentum)
         stepped, moments = _products(runtime, network, _power_step, vectors, recurrence)
         moments = _Moments(*moments / (2 * tau * n_nodes))
@@ -127,14 +132,20 @@ def leading_vectors(
     return graph.own(before).apply(np.matmul, rotation.astype(np.float32))
 
 
-def propagated(runtime: Runtime, network: Network, features: Blocks, width: int) -> Blocks:
+def propagated(
+    runtime: Runtime, network: Network, features: Blocks, width: int, count: int
+) -> Blocks:
     """Return the sum over t of S^t X, for S the normalised adjacency with loops, up to row scale.
 
-    By Horner's rule that is SU, where U = X + SU. What travels is D^-1/2 U.
+    By Horner's rule that is SU, where U = X + SU. What travels is D^-1/2 U. The `count` of
+    clusters only names the checkpoint.
     """
     graph, edges = network.graph, sign(network)
-    sums, unit = np.zeros((network.n_nodes, width), np.int8), 1.0
-    for _ in range(_MOST_HOPS):
+    saved, save = runtime.progress(f"propagation for {count}")
+    first, sums, unit = saved[0] if saved else (0, np.zeros((network.n_nodes, width), np.int8), 1.0)
+    del saved
+    for hop in range(first, _MOST_HOPS):
+        save((hop, sums, unit))
         stepped, (size, change) = _products(
             runtime, network, _horner_step, sums, edges, features, unit
         )

@@ -86,13 +86,12 @@ class ContextualSBM(GraphEngine):
 
     @property
     def means_(self) -> Array:
-        """(K, features): each cluster's mean row."""
+        """(K, features): each cluster's mean row, after any preprocessing."""
         arrays = self._clustering.arrays
         if not len(terms := arrays.get("feature_terms", ())):
             return arrays["means"]
-        means = np.zeros(
-            (len(arrays["means"]), self._origin.parameters.get("pca") or self.n_features_in_)
-        )
+        n_columns = self._clustering.model.get("n_columns", self.n_features_in_)
+        means = np.zeros((len(arrays["means"]), n_columns))
         means[:, terms] = arrays["means"]
         return means
 
@@ -122,16 +121,17 @@ class ContextualSBM(GraphEngine):
     def _cluster(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
         from scaleclust.engines.csbm.algorithm import cluster
 
-        return cluster(runtime, rows, self, **inputs)
+        return cluster(runtime, rows, self, inputs["network"], inputs["init_labels"])
 
     def _shared_inputs(self, runtime: Runtime, rows: Any, inputs: dict[str, Any]) -> dict[str, Any]:
-        from scaleclust.engines.csbm.network import chosen_graph
+        from scaleclust.engines.csbm.algorithm import network_of
 
-        return inputs | {"graph": chosen_graph(runtime, rows, self, inputs["graph"])}
+        return inputs | {"network": network_of(runtime, rows, self, inputs["graph"])}
 
     def _continue(self, runtime: Runtime, rows: Any, start: Start, **inputs: Any) -> Clustering:
-        """Run the rounds from the earlier clusters."""
-        return self._cluster(runtime, rows, **inputs | {"init_labels": start.labels})
+        from scaleclust.engines.csbm.continuing import continued
+
+        return continued(runtime, rows, self, inputs["network"], start)
 
     def _pictures(self) -> list[Picture]:
         objective = self.objective_.tolist()
@@ -149,7 +149,6 @@ class ContextualSBM(GraphEngine):
 
     def _predict(self, runtime: Runtime, rows: Any, **inputs: Any) -> tuple[Any, Any]:
         from scaleclust.engines.csbm import prediction
-        from scaleclust.engines.csbm.features import FeatureMap
 
         fitted = self._clustering
         if (graph := inputs.get("graph")) is not None:
@@ -159,7 +158,7 @@ class ContextualSBM(GraphEngine):
             raise InputError("There is nothing to label. Give X, graph, or both.")
         if "reference" in fitted.model:
             return super()._predict(runtime, rows)
-        rule = prediction.stored_model(fitted).rule(fitted.arrays["model_cuts"])
         with runtime.stage("predict", rows.n_rows):
-            mapping = FeatureMap.restore(fitted.arrays)
-            return label_blocks(runtime, rows, prediction.label_rows, mapping, rule)
+            return label_blocks(
+                runtime, rows, prediction.label_rows, prediction.RowModel.of(fitted)
+            )

@@ -37,14 +37,12 @@ class FeatureMap:
 
     @classmethod
     def fit(cls, runtime: Runtime, rows: Rows, kind: FeatureKind, seed: int) -> "FeatureMap":
-        rng = generator(seed, "features")
-        size = int(min(rows.n_rows, _SAMPLE_ROWS, max(_SAMPLE_VALUES / rows.values_per_row, 256)))
-        sample = rows.take(runtime, np.sort(rng.choice(rows.n_rows, size, replace=False)))
+        sample, rng = sampled_rows(runtime, rows, seed)
         terms, topics = np.empty(0, np.int64), np.empty((0, 0), np.float32)
         if kind == "text" or (kind == "auto" and _looks_like_text(sample)):
             terms, topics = _leading_topics(sparse.csr_array(sample, dtype=np.float64), rng)
         if not len(terms):
-            tallest = max(np.diff(rows.bounds).max(), size)
+            tallest = max(np.diff(rows.bounds).max(), sample.shape[0])
             remedy = "Reduce the columns, or set features='text'."
             runtime.require(tallest * rows.n_columns * 12, "A dense block of features", remedy)
         dense = _dense(sample, terms, topics).astype(np.float64)
@@ -63,7 +61,8 @@ class FeatureMap:
 
     def input_means(self, runtime: Runtime, rows: Rows, labels: Array, n_clusters: int) -> Array:
         """Return each cluster's mean in the input's units. For text, only `terms` are columns."""
-        sums = runtime.sum(_label_sums, rows.blocks, rows.split(labels), n_clusters, self.terms)
+        arguments = (rows.blocks, rows.split(labels), n_clusters, self.terms)
+        sums = runtime.sum(_label_sums, *arguments, each_bytes=8 * n_clusters * self.n_columns)
         sums = sums.toarray() if sparse.issparse(sums) else sums
         return sums / np.bincount(labels, minlength=n_clusters)[:, None]
 
@@ -73,6 +72,13 @@ class FeatureMap:
     @classmethod
     def restore(cls, arrays: dict[str, Array]) -> "FeatureMap":
         return cls(*(arrays[f"feature_{field.name}"] for field in fields(cls)))
+
+
+def sampled_rows(runtime: Runtime, rows: Rows, seed: int) -> tuple[Any, np.random.Generator]:
+    """Return the rows that the map is fitted to, and the stream that drew them."""
+    rng = generator(seed, "features")
+    size = int(min(rows.n_rows, _SAMPLE_ROWS, max(_SAMPLE_VALUES / rows.values_per_row, 256)))
+    return rows.take(runtime, np.sort(rng.choice(rows.n_rows, size, replace=False))), rng
 
 
 def mapped(block: Matrix, mapping: FeatureMap) -> Array:

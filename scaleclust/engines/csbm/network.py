@@ -1,7 +1,7 @@
 """A graph and its node features, in matching blocks on the workers."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import getitem
 from typing import Any, NamedTuple
 
@@ -75,8 +75,7 @@ class Network:
             TASK_BYTES + 2 * NODE_BYTES * edges.n_nodes, f"A graph of {edges.n_nodes:,} nodes"
         )
         with runtime.stage("adjacency", edges.n_nodes):
-            adjacency = edges.in_rows(runtime, rows.bounds if rows else None)
-            weights = Weights.measure(runtime, adjacency)
+            adjacency, weights = _adjacency(runtime, edges, rows.bounds if rows else None)
         neighbors = graph if isinstance(graph, NeighborGraph) else None
         if rows is None or mapping is None:
             none = Blocks(np.empty((size, 0), np.float32) for size in np.diff(adjacency.bounds))
@@ -117,17 +116,43 @@ def chosen_graph(
     return given
 
 
+def _adjacency(
+    runtime: Runtime, edges: ScannedEdges, bounds: Array | None
+) -> tuple[GlobalAdjacency, Weights]:
+    """The scan has keyed the checkpoint by the edges. Equal weights are left out of it."""
+    saved, save = runtime.progress("adjacency")
+    if saved:
+        graph, weights = saved[0]
+        return replace(graph, blocks=graph.blocks.apply(_unpacked)), weights
+    graph = edges.in_rows(runtime, bounds)
+    weights = Weights.measure(runtime, graph)
+    is_even = graph.weight_range[0] == graph.weight_range[1]
+    save((replace(graph, blocks=graph.blocks.apply(_packed)) if is_even else graph, weights))
+    return graph, weights
+
+
+def _packed(block: Csr) -> Csr:
+    return block._replace(weights=block.weights[:1].copy())
+
+
+def _unpacked(block: Csr) -> Csr:
+    if len(block.weights) == len(block.columns):
+        return block
+    return block._replace(weights=np.full(len(block.columns), block.weights[0]))
+
+
 def _scanned(runtime: Runtime, graph: Any, n_rows: int | None) -> ScannedEdges:
     if not isinstance(graph, NeighborGraph):
         return ScannedEdges.read(runtime, graph, n_rows)
-    blocks = graph.lists.apply(_edges_of_lists, graph.first_nodes, graph.first_rows())
+    lists, nodes = graph.localised(runtime)
+    blocks = lists.apply(_edges_of_lists, Blocks.on_driver(np.take, graph.first_rows(), nodes))
     return ScannedEdges.scan(runtime, blocks, len(graph.node_of_row))
 
 
-def _edges_of_lists(lists: Lists, first_node: int, row_of_node: Array) -> Edges:
+def _edges_of_lists(lists: Lists, row_of_node: Array) -> Edges:
     """Join the first copies of rows, with no weights. Later copies stay isolated."""
     n_nodes, width = lists.nodes.shape
-    sources = np.repeat(row_of_node[first_node : first_node + n_nodes], width)
+    sources = np.repeat(row_of_node[:n_nodes], width)
     return Edges(sources, row_of_node[lists.nodes.ravel()], np.ones(len(sources), np.float32))
 
 

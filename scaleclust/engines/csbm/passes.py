@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.special import xlogy
 
-from scaleclust.core.arrays import Array, even_bounds, spans
+from scaleclust.core.arrays import Array, even_bounds, spans, take_rows
 from scaleclust.core.events import advance
 from scaleclust.engines.csbm import kernels
 from scaleclust.engines.csbm import shares as share
@@ -41,7 +42,9 @@ class Partition:
 
     def statistics(self, cuts: Array, *, with_weights: bool = False) -> Statistics:
         weighted = with_weights and self.network.n_layers > 1
-        total = self.runtime.sum(_statistics, self._blocks, self.n_clusters, cuts, weighted)
+        count, width = self.n_clusters, (len(cuts) + 2) * self.n_clusters + self.network.n_columns
+        arguments = (self._blocks, count, cuts, weighted)
+        total = self.runtime.sum(_statistics, *arguments, each_bytes=8 * count * width)
         total = total._replace(links=_dense(total.links), weights=_dense(total.weights))
         if with_weights and not weighted:
             weight = self.network.graph.weight_range[0]
@@ -64,11 +67,17 @@ class Partition:
         moved = Partition(self.runtime, self.network, shares, self.n_clusters)
         return moved, sum(distances) / n_nodes / (step or 1)
 
-    def labelled(self, rule: Rule) -> tuple[Array, Array]:
-        """Return each node's label, and the probability that the rule gives that label."""
-        parts = self.runtime.map(_labelled, self._blocks, rule)
+    def labelled(self, rule: Rule, given: Array | None = None) -> tuple[Array, Array]:
+        """Return each node's label, or the one given, and its probability under the rule."""
+        own = None if given is None else self.network.graph.own(given)
+        parts = self.runtime.map(_labelled, self._blocks, rule, own)
         labels, confidence = map(np.concatenate, zip(*parts, strict=True))
         return labels, confidence
+
+    def misfits(self, profiles: Array, cuts: Array, most: int | None = None) -> Array:
+        """Return how ill each node's edges suit its cluster's profile, or about `most` nodes'."""
+        step = self.network.n_nodes // most + 1 if most else 1
+        return np.concatenate(self.runtime.map(_misfits, self._blocks, profiles, cuts, step))
 
     @cached_property
     def _blocks(self) -> Blocks:
@@ -88,7 +97,7 @@ class _Block:
 
     @property
     def own(self) -> Shares:
-        return share.of_nodes(self.shares, self.nodes)
+        return take_rows(self.shares, self.nodes)
 
     def tiles(self, n_clusters: int, cuts: Array | None) -> Iterator["_Block"]:
         """Yield runs of nodes whose scores fit the cache, so that nothing is nodes x clusters."""
@@ -174,13 +183,29 @@ def _move(block: _Block, rule: Rule, step: float | None) -> tuple[Shares, float]
     return share.joined(parts, len(block.features), n_clusters), distance
 
 
-def _labelled(block: _Block, rule: Rule) -> tuple[Array, Array]:
-    confidence = [
-        softmax(tile.scores(rule))[share.labels_of(tile.own), np.arange(len(tile.features))]
-        for tile in block.tiles(len(rule.bias), rule.cuts)
-    ]
-    return share.labels_of(block.own), np.concatenate(confidence)
+def _labelled(block: _Block, rule: Rule, given: Array | None) -> tuple[Array, Array]:
+    labels = share.labels_of(block.own) if given is None else given
+    confidence = np.empty(len(labels), np.float32)
+    for tile in block.tiles(len(rule.bias), rule.cuts):
+        run = np.arange(len(tile.features))
+        nodes = run + (tile.nodes.start - block.nodes.start)
+        confidence[nodes] = softmax(tile.scores(rule))[labels[nodes], run]
+    return labels, confidence
+
+
+def _misfits(block: _Block, profiles: Array, cuts: Array, step: int) -> Array:
+    """Return log(1 + G), for the G-test of every `step`-th node. One with no edge has -inf."""
+    parts = []
+    for tile in block.tiles(len(profiles), cuts):
+        seen = sparse.coo_array(tile.neighbour_sums(len(profiles), cuts)[::step])
+        labels, n_nodes = share.labels_of(tile.own)[::step], seen.shape[0]
+        degrees = np.bincount(seen.row, seen.data, n_nodes)
+        expected = np.maximum(degrees[seen.row] * profiles[labels[seen.row], seen.col], 1e-30)
+        deviance = 2 * np.bincount(seen.row, xlogy(seen.data, seen.data / expected), n_nodes)
+        parts.append(np.where(degrees > 0, np.log1p(np.maximum(deviance, 0)), -np.inf))
+    return np.concatenate(parts, dtype=np.float32)
 
 
 def _dense(matrix: Any) -> Any:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    # Row order is what a checkpoint gives back, and sums must not change with the order.
+    return matrix.toarray(order="C") if sparse.issparse(matrix) else matrix

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from scaleclust.core.arrays import Array, Matrix, even_bounds, spans
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.csbm import shares as share
+from scaleclust.engines.csbm.familiarity import Usual
 from scaleclust.engines.csbm.features import FeatureMap, mapped
 from scaleclust.engines.csbm.model import Model, Rule, Statistics
 from scaleclust.engines.csbm.network import Network, chosen_graph
@@ -32,9 +33,33 @@ def stored_model(clustering: Clustering) -> Model:
     return Model(*parts, variance=clustering.model["variance"])
 
 
-def label_rows(block: Matrix, mapping: FeatureMap, rule: Rule) -> tuple[Array, Array]:
+class RowModel(NamedTuple):
+    """What a task needs in order to judge rows with no graph."""
+
+    mapping: FeatureMap
+    model: Model
+    usual: Usual
+
+    @classmethod
+    def of(cls, fitted: Clustering) -> "RowModel":
+        model = stored_model(fitted)
+        # The graph's part is as large as the square of the clusters, and of no use here.
+        model = model._replace(affinity=model.affinity[:, :1, :1])
+        usual = Usual.restore(fitted.arrays)._replace(profiles=None)
+        return cls(FeatureMap.restore(fitted.arrays), model, usual)
+
+
+def label_rows(block: Matrix, fitted: RowModel) -> tuple[Array, Array]:
     """Label rows as isolated nodes."""
-    return _by_features(mapped(block, mapping), rule)
+    mapping, model, usual = fitted
+    features = mapped(block, mapping)
+    labels, confidence = _by_features(features, model.rule(np.empty(0)))
+    return labels, confidence * usual.of_rows(block, mapping, model, features)
+
+
+def _familiarity(block: Matrix, fitted: RowModel) -> Array:
+    mapping, model, usual = fitted
+    return usual.of_rows(block, mapping, model, mapped(block, mapping))
 
 
 def label_graph(
@@ -53,6 +78,12 @@ def label_graph(
     fit = max((fixed.refined(*start, count) for start in starts), key=attrgetter("objective"))
     with runtime.stage("predict"):
         labels, confidence = fixed.labelled(fit)
+        usual = Usual.restore(fitted.arrays)
+        if usual.edges and usual.profiles is not None:
+            confidence *= usual.edges(fixed.partition(fit).misfits(usual.profiles, fixed.cuts))
+        if rows:
+            parts = runtime.map(_familiarity, rows.blocks, RowModel.of(fitted))
+            confidence *= np.concatenate(parts)
     if neighbors := network.neighbors:
         originals = neighbors.first_rows()[neighbors.node_of_row]
         return labels[originals], confidence[originals]

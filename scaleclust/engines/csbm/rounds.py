@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -41,6 +41,12 @@ class Fit(NamedTuple):
         return len(self.statistics.sizes)
 
 
+class _Progress(NamedTuple):
+    fit: Fit
+    step: float | None
+    change: float
+
+
 @dataclass(frozen=True)
 class Refiner:
     runtime: Runtime
@@ -54,33 +60,57 @@ class Refiner:
 
     def refined(self, name: str, labels: Array, n_clusters: int) -> Fit:
         with self.runtime.stage("rounds"):
-            return deque(self.rounds(name, labels, n_clusters), maxlen=1).pop()
+            return deque(self.rounds(name, lambda: labels, n_clusters), maxlen=1).pop()
 
-    def rounds(self, name: str, labels: Array, n_clusters: int) -> Iterator[Fit]:
-        """Yield the start, and then the state after each round."""
-        partition = Partition.of_labels(self.runtime, self.network, labels, n_clusters)
+    def rounds(self, name: str, start: Callable[[], Array], n_clusters: int) -> Iterator[Fit]:
+        """Yield the start, and then the state after each round.
+
+        A job that is run again goes on from the last state saved, with no call of `start`.
+        """
+        saved, save = self.runtime.progress(f"{name} rounds for {n_clusters}")
+        if saved:
+            fit, step, change = saved[0]
+            return self._rounds_from(self.partition(fit), fit, step, change, save)
+        partition = Partition.of_labels(self.runtime, self.network, start(), n_clusters)
+        with self.runtime.stage("rounds"):
+            fit = self._measured(name, partition, [], math.inf)
         step = 1.0 if self.method == "soft" else None
-        objectives, change = [], math.inf
+        return self._rounds_from(partition, fit, step, math.inf, save)
+
+    def _rounds_from(
+        self,
+        partition: Partition,
+        fit: Fit,
+        step: float | None,
+        change: float,
+        save: Callable[[_Progress], None],
+    ) -> Iterator[Fit]:
         while True:
-            statistics = partition.statistics(self.cuts, with_weights=self.method != "soft")
-            objectives = [*objectives, self._model(statistics).objective(statistics)]
-            converged = change <= self.tol
-            yield Fit(name, partition.shares, statistics, objectives, converged)
-            if converged or len(objectives) > self.max_iter:
+            save(_Progress(fit, step, change))
+            yield fit
+            if fit.converged or len(fit.objectives) > self.max_iter:
                 return
-            previous, (partition, change) = change, partition.moved(self.rule(statistics), step)
+            previous, (partition, change) = change, partition.moved(self.rule(fit.statistics), step)
             # Damping can at best halve the change, so it starts once whole steps do worse.
             if step and change > previous * _DAMPED_STEP:
                 step = _DAMPED_STEP
+            fit = self._measured(fit.start, partition, fit.objectives, change)
+
+    def _measured(self, name: str, partition: Partition, before: list[float], change: float) -> Fit:
+        statistics = partition.statistics(self.cuts, with_weights=self.method != "soft")
+        objectives = [*before, self._model(statistics).objective(statistics)]
+        return Fit(name, partition.shares, statistics, objectives, change <= self.tol)
 
     def rule(self, statistics: Statistics) -> Rule:
         if self.method == "soft":
             return self._model(statistics).rule(self.cuts)
         return least_squares_rule(self.method, statistics, self.network.weights)
 
-    def labelled(self, fit: Fit) -> tuple[Array, Array]:
-        partition = Partition(self.runtime, self.network, fit.shares, fit.n_clusters)
-        return partition.labelled(self.rule(fit.statistics))
+    def partition(self, fit: Fit) -> Partition:
+        return Partition(self.runtime, self.network, fit.shares, fit.n_clusters)
+
+    def labelled(self, fit: Fit, given: Array | None = None) -> tuple[Array, Array]:
+        return self.partition(fit).labelled(self.rule(fit.statistics), given)
 
     def _model(self, statistics: Statistics) -> Model:
         return self.model or Model.estimate(statistics)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
-from scaleclust.core.arrays import Array
+from scaleclust.core.arrays import Array, take_rows
 from scaleclust.engines.csbm import shares as share
 from scaleclust.engines.csbm.choices import Init
 from scaleclust.engines.csbm.merging import merged_ids
@@ -30,18 +31,23 @@ def best_fit(
 
     The search ends early once two starts lead to the same, well-separated clusters.
     """
-    starts, race = Starts(refiner.runtime, refiner.network, n_clusters, seed), _Race(refiner)
+    starts = Starts(refiner.runtime, refiner.network, n_clusters, seed)
+    saved, save = refiner.runtime.progress(f"starts for {n_clusters}")
+    race = _Race(refiner, *saved[0]) if saved else _Race(refiner)
     for name in starts.names(init):
-        confirmed = race.enter(refiner.rounds(name, starts.labels(name, n_clusters), n_clusters))
-        if confirmed and _separation(race.leader) > 2 * _NOISE_SNR:
-            break
+        if name in race.reached or race.is_over:
+            continue
+        confirmed = race.enter(
+            refiner.rounds(name, partial(starts.labels, name, n_clusters), n_clusters)
+        )
+        race.is_over = confirmed and _separation(race.leader) > 2 * _NOISE_SNR
+        save((race.reached, race.is_over, race.leader))
     n_parts = min(_PARTS_PER_CLUSTER * n_clusters, _MOST_PARTS, refiner.network.n_distinct)
     if init == "auto" and 1 < n_clusters < n_parts and _separation(race.leader) < _NOISE_SNR:
         # k-means tends to halve a large cluster and to miss a small one. Finer parts do neither.
         name = race.leader.start
-        race.enter(
-            refiner.rounds(f"{name}, merged", _merged(refiner, starts, name, n_parts), n_clusters)
-        )
+        merged = partial(_merged, refiner, starts, name, n_parts)
+        race.enter(refiner.rounds(f"{name}, merged", merged, n_clusters))
     return race.leader, race.reached
 
 
@@ -60,6 +66,7 @@ def _separation(fit: Fit) -> float:
 class _Race:
     refiner: Refiner
     reached: dict[str, float] = field(default_factory=dict)
+    is_over: bool = False
     _leader: Fit | None = None
 
     @property
@@ -90,5 +97,5 @@ class _Race:
 
     def _is_same(self, first: Fit, second: Fit) -> bool:
         nodes = slice(None, None, self.refiner.network.n_nodes // _COMPARED_NODES + 1)
-        labels = (share.labels_of(share.of_nodes(fit.shares, nodes)) for fit in (first, second))
+        labels = (share.labels_of(take_rows(fit.shares, nodes)) for fit in (first, second))
         return adjusted_rand_score(*labels) >= _SAME_PARTITION

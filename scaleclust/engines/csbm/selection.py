@@ -2,24 +2,37 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
-from scaleclust.core.errors import ParameterError
+import numpy as np
+
 from scaleclust.engines.csbm.model import Model
 from scaleclust.engines.csbm.network import Network
 from scaleclust.engines.csbm.rounds import Fit
 
 _GROWTH = 1.5
 _PATIENCE = 2
+_LEAST_SLOPE_POINTS = 3
 
 
-def penalised_objective(fit: Fit, network: Network) -> float:
-    count, statistics = fit.n_clusters, fit.statistics
-    penalty = (count * network.n_columns + count - 1) * math.log(network.n_nodes) / 2
-    if network.neighbors and network.n_columns:
-        # A kNN graph is a function of the features, so it is no further evidence of their clusters.
-        return Model.estimate(statistics).feature_objective(statistics) - penalty
-    blocks = network.n_layers * count * (count + 1) / 2
-    return fit.objective - penalty - blocks * math.log(max(network.graph.n_entries / 2, 2)) / 2
+class Score(NamedTuple):
+    objective: float
+    penalty: float
+
+    @classmethod
+    def of(cls, fit: Fit, network: Network) -> "Score":
+        count, statistics = fit.n_clusters, fit.statistics
+        penalty = (count * network.n_columns + count - 1) * math.log(network.n_nodes) / 2
+        if network.neighbors and network.n_columns:
+            # A kNN graph is a function of the features, so it is no further evidence.
+            return cls(Model.estimate(statistics).feature_objective(statistics), penalty)
+        blocks = network.n_layers * count * (count + 1) / 2
+        penalty += blocks * math.log(max(network.graph.n_entries / 2, 2)) / 2
+        return cls(fit.objective, penalty)
+
+    def at(self, factor: float = 1.0) -> float:
+        """Return the objective less this multiple of the penalty."""
+        return self.objective - factor * self.penalty
 
 
 def best_count(score: Callable[[int], float], most: int, possible: int) -> dict[int, float]:
@@ -39,10 +52,19 @@ def best_count(score: Callable[[int], float], most: int, possible: int) -> dict[
         if abs(farther - best) <= 1:
             break
         scores[(best + farther) // 2] = score((best + farther) // 2)
-    if best == most < possible:
-        raise ParameterError(
-            f"The penalised objective is still rising at {most} clusters, so these data do not "
-            "settle their number, as is usual for a real graph. Give n_clusters, or raise "
-            "max_clusters if you expect more."
-        )
     return dict(sorted(scores.items()))
+
+
+def elbow(scores: dict[int, Score]) -> tuple[int, float] | None:
+    """Return the best count under a penalty that the data calibrate, and its factor, if any.
+
+    This is the slope heuristic. Where the model does not hold, every further cluster gains about
+    the same for each parameter. The larger counts show that rate, and twice it is the penalty.
+    """
+    larger = [score for count, score in scores.items() if 2 * count >= max(scores)]
+    if len(larger) < _LEAST_SLOPE_POINTS:
+        return None
+    objectives, penalties = np.transpose(larger)
+    factor = max(2 * float(np.polyfit(penalties, objectives, 1)[0]), 1.0)
+    best = max(sorted(scores), key=lambda count: scores[count].at(factor))
+    return (best, factor) if 1 < best < max(scores) else None

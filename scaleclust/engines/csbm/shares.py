@@ -62,12 +62,6 @@ def labels_of(shares: Shares) -> Array:
     return best.astype(np.int32)
 
 
-def of_nodes(shares: Shares, nodes: Any) -> Shares:
-    return (
-        TopFew(*(part[nodes] for part in shares)) if isinstance(shares, TopFew) else shares[nodes]
-    )
-
-
 def joined(parts: Iterable[Shares], n_nodes: int, n_clusters: int) -> Shares:
     """Join consecutive nodes' shares, holding only one part at a time."""
     whole, start = blank(n_nodes, n_clusters), 0

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, generator
+from scaleclust.core.arrays import Array, generator, take_rows
 from scaleclust.core.errors import ParameterError
 from scaleclust.engines.csbm import embeddings
 from scaleclust.engines.csbm.choices import Init
@@ -72,7 +72,7 @@ class Starts:
         width = embeddings.affordable_width(network.n_nodes, min(wanted, network.n_columns))
         if width < network.n_columns:
             features = self._principal(features, width)
-        smooth = embeddings.propagated(self.runtime, network, features, width)
+        smooth = embeddings.propagated(self.runtime, network, features, width, self.n_clusters)
         directions = smooth.apply(_unit_rows)
         return directions.apply(np.subtract, self._sample(directions).mean(axis=0)).apply(
             _unit_rows
@@ -101,7 +101,7 @@ class Starts:
         return np.concatenate(self.runtime.map(nearest_centres, blocks, centres))
 
     def _sample(self, blocks: Blocks) -> Array:
-        return np.concatenate(self.runtime.map(_take, blocks, self._sampled))
+        return np.concatenate(self.runtime.map(take_rows, blocks, self._sampled))
 
     @cached_property
     def _sampled(self) -> Blocks:
@@ -116,10 +116,6 @@ class Starts:
 
     def _rng(self, purpose: str) -> np.random.Generator:
         return generator(self.seed, purpose, self.n_clusters)
-
-
-def _take(block: Array, rows: Array) -> Array:
-    return block[rows]
 
 
 def _unit_rows(block: Array) -> Array:
