@@ -9,6 +9,7 @@ from sklearn.utils import ClassifierTags, Tags
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import ScaleclustWarning
+from scaleclust.core.pictures import Curves, Picture
 from scaleclust.engines.base import Engine
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.local_structure.classes import Classes
@@ -84,7 +85,7 @@ class LocalStructure(StructureParameters, Engine):
             else:
                 posterior = self._posterior(runtime, self._new_rows(runtime, X), None)
             codes, confidence = posterior.winners(runtime)
-        scored, is_wrong = self._classes.mistakes(codes, read_labels(y, len(codes)))
+        scored, is_wrong = Classes(self.classes_).mistakes(codes, read_labels(y, len(codes)))
         return ErrorCurve.of(confidence[scored], is_wrong)
 
     @property
@@ -152,6 +153,18 @@ class LocalStructure(StructureParameters, Engine):
             )
         return replace(result, class_ids=Classes(np.array(result.model["classes"])).ids)
 
+    def _pictures(self) -> list[Picture]:
+        pictures: list[Picture] = []
+        if residuals := self._clustering.diagnostics.get("residuals"):
+            logs = np.log10(np.maximum(residuals, np.finfo(np.float32).eps)).tolist()
+            line = (np.arange(1.0, len(logs) + 1).tolist(), logs)
+            pictures.append(Curves("Convergence", "sweep", "log10 of the residual", {"": line}))
+        if curve := self.error_curve_:
+            line = ((100 * curve.coverage).tolist(), (100 * curve.error).tolist())
+            title = "Error on held-out labels"
+            pictures.append(Curves(title, "most confident % of rows", "% wrong", {"": line}))
+        return pictures
+
     def _adopt(self, run: Run) -> Self:
         super()._adopt(run)
         self.labels_ = self._shown(self.labels_)
@@ -176,6 +189,8 @@ class LocalStructure(StructureParameters, Engine):
         with runtime.stage("labels"):
             codes, confidence = posterior.winners(runtime)
         labels = covered(codes, confidence, self.checked().coverage)
+        if posterior.familiarity is not None:
+            confidence = confidence * posterior.familiarity
         return Clustering(
             labels=labels, confidence=confidence, model=model, diagnostics=posterior.diagnostics
         )

@@ -1,6 +1,7 @@
 """A fit, from the input rows and any labels to what the result stores."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -32,8 +33,7 @@ def cluster(
             f"n_clusters is {wanted}, but there are {n_nodes} distinct row(s) "
             f"(n_samples={rows.n_rows}). Ask for fewer."
         )
-    with runtime.stage("learn"):
-        learnt = learner.from_no_labels(wanted, settings.max_clusters)
+    learnt = _learnt(runtime, "model", learner.from_no_labels, wanted, settings.max_clusters)
     posterior = label(learner.points, learnt.model)
     with runtime.stage("labels"):
         winners = posterior.winners(runtime)
@@ -59,8 +59,7 @@ def classify(
     known, graph = learner.census.known, learner.points.graph
     if len(classes.values) > 1 and (known < 0).any():
         return _complete(learner, classes, given, settings.coverage)
-    with runtime.stage("learn"):
-        learnt = learner.from_example(np.maximum(known, 0))
+    learnt = _learnt(runtime, "model", learner.from_example, np.maximum(known, 0))
     codes = np.where(given >= 0, given, np.maximum(known, 0)[graph.node_of_row])
     ids, sure = classes.stored(codes), np.ones(rows.n_rows, np.float32)
     result = Clustering(
@@ -74,8 +73,7 @@ def classify(
 
 def _complete(learner: Learner, classes: Classes, given: Array, coverage: float) -> Clustering:
     runtime = learner.points.runtime
-    with runtime.stage("learn"):
-        learnt = predictor = learner.from_few_labels()
+    learnt = predictor = _learnt(runtime, "model", learner.from_few_labels)
     posterior = label(learner.points, learnt.model)
     with runtime.stage("labels"):
         codes, confidence = posterior.winners(runtime)
@@ -90,9 +88,14 @@ def _complete(learner: Learner, classes: Classes, given: Array, coverage: float)
         )
     if learnt.uses_position:
         # Position served this point set. Whether it would serve another is a second question.
-        with runtime.stage("learn"):
-            predictor = learner.from_example(codes[learner.points.graph.first_rows()])
+        of_nodes = codes[learner.points.graph.first_rows()]
+        predictor = _learnt(runtime, "predictor", learner.from_example, of_nodes)
     return _with_model(result, learner, classes, learnt, predictor, codes)
+
+
+def _learnt(runtime: Runtime, name: str, learn: Callable[..., Learnt], *arguments: Any) -> Learnt:
+    with runtime.stage("learn"):
+        return runtime.checkpoint(name, lambda: learn(*arguments))
 
 
 def _learner(
@@ -134,8 +137,11 @@ def _with_model(
     predictor: Learnt,
     codes: Array,
 ) -> Clustering:
-    points = learner.points
-    arrays, model = stored_predictor(points, predictor.model, codes, result.confidence)
+    points, stored = learner.points, predictor.model
+    if stored.structure is not None:
+        with points.runtime.stage("learn"):
+            stored = stored._replace(usual=learner.usual(codes[points.graph.first_rows()]))
+    arrays, model = stored_predictor(points, stored, codes, result.confidence)
     if learnt.curve is not None:
         arrays |= {f"curve_{name}": values for name, values in learnt.curve._asdict().items()}
     summary = {

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from scaleclust.core.arrays import Array, block_bounds, spans, stack
 from scaleclust.core.errors import ScaleclustWarning
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
+from scaleclust.engines.local_structure.familiarity import Usual
 from scaleclust.engines.local_structure.kernels import Coupling
 from scaleclust.engines.local_structure.layout import (
     MOST_CLASSES,
@@ -34,7 +36,7 @@ from scaleclust.kernels.tally import largest_shares
 from scaleclust.neighbors.build import graph_for
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.metrics import Space
-from scaleclust.runtime import Blocks, Rows, Runtime
+from scaleclust.runtime import Blocks, Gather, Keep, Rows, Runtime
 from scaleclust.runtime.outputs import BlockArray
 
 FEW = 5
@@ -59,6 +61,8 @@ class Model(NamedTuple):
     """None stands for a weight of 0."""
     calibration: Calibration
     prior: Prior | None = None
+    usual: Usual | None = None
+    """If set, each point's neighbourhood is compared with those of the training set."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,8 @@ class Posterior:
     node_of_row: Array | None = None
     """None if the blocks hold rows, in input order."""
     diagnostics: dict[str, Any] = field(default_factory=dict)
+    familiarity: Array | None = None
+    """For each row of a new point set: from 1, down to 0 if it is unlike anything seen."""
 
     def winners(self, runtime: Runtime) -> tuple[Array, Array]:
         """Return each row's likeliest class, and its probability."""
@@ -114,43 +120,53 @@ def point_set(runtime: Runtime, rows: Rows, settings: StructureParameters, graph
 
 def label(points: PointSet, model: Model) -> Posterior:
     """Run belief propagation over every neighbourhood of the point set."""
-    runtime, rows, graph, descriptor, schedule = points
     if model.prior is not None and model.n_classes > MOST_CLASSES:
-        return _prior_alone(graph, model.prior, model.n_classes)
-    if model.structure is not None:
-        schedule = model.structure.adjust(schedule)
-    footprint = Footprint.of(descriptor, model.n_classes)
-    with runtime.stage("likelihood", graph.n_nodes):
-        row_bytes = 4 * rows.values_per_row if model.structure else 0
-        size = block_size(runtime, descriptor, model.n_classes, row_bytes)
-        layout = Layout.build(runtime, graph, size)
-        tables = _tables(points, layout, model)
-    parts = Blocks(spans(layout.bounds))
-    priors = Blocks.on_driver(_part_of, model.prior, parts) if model.prior else parts.apply(_flat)
-    with runtime.stage("sweeps"):
-        factors = Factors(layout, tables, priors, model.n_classes, footprint)
-        beliefs, convergence = run_sweeps(runtime, factors, schedule)
-    if not convergence.converged:
+        return _prior_alone(points.graph, model.prior, model.n_classes)
+    posterior = points.runtime.checkpoint("posterior", partial(_inferred, points, model))
+    if not (report := posterior.diagnostics)["converged"]:
         warnings.warn(
-            f"The beliefs still changed by {convergence.residual:.2g} after {convergence.sweeps} "
+            f"The beliefs still changed by {report['residual']:.2g} after {report['sweeps']} "
             "sweeps. Raise max_iter or tol.",
             ScaleclustWarning,
             stacklevel=2,
         )
+    return posterior
+
+
+def _inferred(points: PointSet, model: Model) -> Posterior:
+    runtime, rows, graph, descriptor, schedule = points
+    footprint, familiarity = Footprint.of(descriptor, model.n_classes), None
+    with runtime.stage("likelihood", graph.n_nodes):
+        row_bytes = 4 * rows.values_per_row if model.structure else 0
+        size = block_size(runtime, descriptor, model.n_classes, row_bytes)
+        layout = Layout.build(runtime, graph, size)
+        parts = Blocks(spans(layout.bounds))
+        if model.structure is None:
+            tables = Blocks([descriptor] * len(parts)).apply(flat_table, model.n_classes)
+        else:
+            schedule = model.structure.adjust(schedule)
+            computing = partial(_tables, points, layout, model)
+            tables, familiarity = runtime.checkpoint("likelihood", computing)
+    priors = Blocks.on_driver(_part_of, model.prior, parts) if model.prior else parts.apply(_flat)
+    with runtime.stage("sweeps"):
+        factors = Factors(layout, tables, priors, model.n_classes, footprint)
+        beliefs, convergence = run_sweeps(runtime, factors, schedule)
     state = footprint.table * bool(model.structure) + 2 * footprint.messages
-    summary = convergence._asdict() | {
+    summary = convergence.diagnostics() | {
         "blocks": len(parts),
         "halo_share": layout.n_halo_nodes / graph.n_nodes,
         "state_bytes": graph.n_nodes * (state + 3 * footprint.beliefs),
     }
     blocks = beliefs.apply(_calibrated, model.calibration, priors)
-    return Posterior(blocks, layout.bounds, model.n_classes, graph.node_of_row, summary)
+    return Posterior(
+        blocks, layout.bounds, model.n_classes, graph.node_of_row, summary, familiarity
+    )
 
 
 def _prior_alone(graph: NeighborGraph, prior: Prior, n_classes: int) -> Posterior:
     bounds = block_bounds(graph.n_nodes, n_classes)
     blocks = Blocks.on_driver(_part_of, prior, Blocks(spans(bounds))).apply(_as_votes, n_classes)
-    return Posterior(blocks, bounds, n_classes, graph.node_of_row, NO_SWEEPS._asdict())
+    return Posterior(blocks, bounds, n_classes, graph.node_of_row, NO_SWEEPS.diagnostics())
 
 
 def _as_votes(prior: Prior, n_classes: int) -> Array:
@@ -158,29 +174,32 @@ def _as_votes(prior: Prior, n_classes: int) -> Array:
     return Votes(prior.labels, np.tanh(prior.log_odds / 2)).probabilities(n_classes)
 
 
-def _tables(points: PointSet, layout: Layout, model: Model) -> Blocks:
+def _tables(points: PointSet, layout: Layout, model: Model) -> tuple[Blocks, Array | None]:
+    """Return each block's likelihoods and, if the model asks for it, each row's familiarity."""
     runtime, rows, graph, descriptor, _ = points
-    if model.structure is None:
-        return Blocks([descriptor] * len(layout.patches)).apply(flat_table, model.n_classes)
     wanted = with_halos(graph.first_rows(), layout.bounds, layout.halos)
     nbytes = (graph.n_nodes + layout.n_halo_nodes) * 4 * (rows.values_per_row + 1)
     prepared = rows.blocks.apply(_prepared, graph.space)
-    return runtime.keep(
+    tables, familiarity = runtime.run(
         _table,
         *(layout.patches, fetch(runtime, prepared, rows.bounds, wanted, nbytes)),
-        *(model.structure, 1 / graph.space.scale),
-        nbytes=graph.n_nodes * Footprint.of(descriptor, model.n_classes).table,
+        *(model.structure, model.usual, 1 / graph.space.scale),
+        into=(Keep(graph.n_nodes * Footprint.of(descriptor, model.n_classes).table), Gather()),
     )
+    return tables, model.usual and stack(familiarity)[graph.node_of_row]
 
 
 def _prepared(block: Any, space: Space) -> Any:
     return space.prepare(block)
 
 
-def _table(patch: Patch, rows: Any, structure: Structure, unit: float) -> Array:
-    table = structure.table(structure.descriptor.squared_distances(rows, patch.members), unit)
+def _table(
+    patch: Patch, rows: Any, structure: Structure, usual: Usual | None, unit: float
+) -> tuple[Array, Array | None]:
+    squared = structure.descriptor.squared_distances(rows, patch.members)
+    table = structure.table(squared, unit)
     advance(rows=len(patch.members))
-    return table
+    return table, usual and usual(structure.descriptor, squared, unit)
 
 
 def _part_of(prior: Prior, part: slice) -> Prior:

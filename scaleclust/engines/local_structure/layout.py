@@ -18,7 +18,7 @@ from scaleclust.core.arrays import (
 from scaleclust.core.events import advance
 from scaleclust.engines.local_structure.descriptor import Descriptor
 from scaleclust.engines.local_structure.kernels import LANES
-from scaleclust.graphs.kernels import localise
+from scaleclust.graphs.adjacency import localise
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Lists
 from scaleclust.runtime import Blocks, Gather, Keep, Mail, Runtime
@@ -112,9 +112,8 @@ def _make_patch(lists: Lists, part: slice, first_node: int) -> tuple[Patch, Arra
         [np.arange(first_node, first_node + n_nodes, dtype=np.int32), lists.nodes[part]]
     )
     entries = members.ravel()
-    (outside,) = np.nonzero((entries < first_node) | (entries >= first_node + n_nodes))
-    table = np.full(2 ** (2 * len(outside) + 1).bit_length(), -1, np.int32)
-    halo = localise(entries, first_node, n_nodes, table)
+    halo = localise(entries, first_node, n_nodes)
+    (outside,) = np.nonzero(entries >= n_nodes)
     # In rising order, each other block's share of the halo is one run.
     order = np.argsort(halo)
     entries[outside] = n_nodes + np.argsort(order)[entries[outside] - n_nodes]

@@ -60,6 +60,12 @@ def refined(
     return likelihood._replace(coefficients=coefficients)
 
 
+def log_densities(likelihood: Densities, features: Array) -> Array:
+    """Return (Gaussians, subsets), up to a shared constant. `refined` spoils them as densities."""
+    terms = _quadratic_terms(features, likelihood.centre, likelihood.whitening)
+    return likelihood.coefficients.reshape(-1, len(terms)) @ terms
+
+
 def _quadratic_terms(features: Array, centre: Array, whitening: Array) -> Array:
     """Return 1, each whitened feature, and each product of two, as rows."""
     size, count = features.shape

@@ -10,6 +10,7 @@ from scaleclust.core.arrays import Array, generator, stack
 from scaleclust.engines.local_structure import selection
 from scaleclust.engines.local_structure.coherence import Survey
 from scaleclust.engines.local_structure.coverage import ErrorCurve
+from scaleclust.engines.local_structure.familiarity import Usual
 from scaleclust.engines.local_structure.labelling import Model, PointSet
 from scaleclust.engines.local_structure.layout import MOST_CLASSES
 from scaleclust.engines.local_structure.learning import (
@@ -55,15 +56,15 @@ class Learner:
         n_classes, schedule = self.census.n_classes, self.points.schedule
         nothing = Model(n_classes, None, Calibration.none(n_classes))
         if not self._can_learn:
-            return Learnt(nothing, None, NO_SWEEPS._asdict())
+            return Learnt(nothing, None, NO_SWEEPS.diagnostics())
         pilot, rows = self._pilot
         example = Example(pilot, rows, self.points.graph.space, labels[pilot.nodes], n_classes)
         trials = example.hold_out(self.weight, schedule, self.seed)
         if not self.weight and not (trials and selection.carries_over(*trials.values())):
-            return _tried(nothing, trials, NO_SWEEPS._asdict())
+            return _tried(nothing, trials, NO_SWEEPS.diagnostics())
         structure, calibration, _, convergence = example.learn(self.weight, schedule, self.seed)
         trials = dict(zip((0.0, structure.weight), trials.values(), strict=False))
-        return _tried(Model(n_classes, structure, calibration), trials, convergence._asdict())
+        return _tried(Model(n_classes, structure, calibration), trials, convergence.diagnostics())
 
     def from_few_labels(self) -> Learnt:
         """Learn to label the rest of this point set."""
@@ -98,6 +99,11 @@ class Learner:
             prior = self._everywhere(partition(self._reference, n_classes, rng)).prior()
         model = Model(n_classes, structure, Calibration.none(n_classes), prior)
         return Learnt(model, None, {"scores": {str(count): scores[count] for count in scores}})
+
+    def usual(self, labels: Array) -> Usual:
+        """Learn what neighbourhoods are like, given the class of every node."""
+        pilot = self._pilot[0]
+        return Usual.of(pilot, labels[pilot.nodes])
 
     def _score_class_counts(self, wanted: int | None, most: int) -> dict[int, float]:
         """Score ever more classes, two counts at a time, until neither is distinct.

@@ -1,14 +1,15 @@
 """The stored model, and what it makes of another point set."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, block_bounds, even_bounds
+from scaleclust.core.arrays import Array, Matrix, block_bounds, even_bounds, stack
 from scaleclust.core.errors import InputError
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.local_structure.classes import Classes
+from scaleclust.engines.local_structure.familiarity import Usual
 from scaleclust.engines.local_structure.labelling import (
     Model,
     PointSet,
@@ -19,8 +20,9 @@ from scaleclust.engines.local_structure.labelling import (
 from scaleclust.engines.local_structure.parameters import StructureParameters
 from scaleclust.engines.local_structure.position import Votes, ballot_of
 from scaleclust.engines.local_structure.structure import Calibration, Structure
-from scaleclust.neighbors.reference import Reference, vote
-from scaleclust.runtime import Blocks, Rows, Runtime
+from scaleclust.neighbors.duplicates import require_defined
+from scaleclust.neighbors.reference import Ballot, Reference, vote, wary
+from scaleclust.runtime import Blocks, Gather, Keep, Rows, Runtime
 from scaleclust.runtime.outputs import BlockArray
 
 
@@ -32,6 +34,7 @@ def stored_predictor(
     if model.structure is not None:
         described = {"metric": graph.metric, "calibration_power": model.calibration.power}
         arrays = model.structure.arrays() | {"calibration_bias": model.calibration.bias}
+        arrays |= model.usual.arrays() if model.usual else {}
         return arrays, {"structure": model.structure.model() | described}
     first = graph.first_rows()
     reference = Reference.choose(runtime, rows, graph, codes[first], confidence[first])
@@ -57,16 +60,33 @@ def predict(
             f"{points.graph.n_nodes} distinct row(s). Give the whole point set at once."
         )
     calibration = Calibration(described["calibration_power"], fitted.arrays["calibration_bias"])
-    return label(points, Model(n_classes, structure, calibration))
+    usual = Usual.restore(fitted.arrays)
+    return label(points, Model(n_classes, structure, calibration, usual=usual))
 
 
 def _by_position(runtime: Runtime, rows: Rows, fitted: Clustering, n_classes: int) -> Posterior:
     with runtime.stage("predict", rows.n_rows):
         reference = Reference.restore(fitted.arrays, fitted.model, rows.n_columns)
         votes = Votes(fitted.arrays["reference_codes"], fitted.arrays["reference_confidence"])
-        ballot = ballot_of(reference.rows, reference.space, votes)
-        blocks = runtime.keep(vote, rows.blocks, ballot, nbytes=8 * rows.n_rows)
-    return _in_small_blocks(blocks, rows.bounds, n_classes, _vote_shares)
+        require_defined(runtime, rows, reference.space.metric)
+        ballot = wary(ballot_of(reference.rows, reference.space, votes))
+        into = (Keep(8 * rows.n_rows), Gather())
+        blocks, familiarity = runtime.run(_vote_apart, rows.blocks, ballot, into=into)
+    posterior = _in_small_blocks(blocks, rows.bounds, n_classes, _vote_shares)
+    return replace(posterior, familiarity=stack(familiarity))
+
+
+def _vote_apart(block: Matrix, ballot: Ballot) -> tuple[tuple[Array, Array], Array]:
+    """Return the votes and, from the same search but not multiplied in, the familiarity."""
+    strangeness = []
+
+    def note(values: Array) -> int:
+        strangeness.append(values)
+        return 1
+
+    votes = vote(block, ballot._replace(familiarity=cast("Any", note)))
+    assert ballot.familiarity
+    return votes, ballot.familiarity(np.concatenate(strangeness))
 
 
 def recall(fitted: Clustering) -> Posterior:

@@ -1,6 +1,6 @@
 """The steps of sum-product inference, and their loop for neighbourhoods that fit one process."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,16 +41,32 @@ class Schedule(NamedTuple):
     max_sweeps: int
     tolerance: float
 
+    def is_met(self, residuals: list[float]) -> bool:
+        return bool(residuals) and residuals[-1] < self.tolerance
+
+    def goes_on(self, residuals: list[float]) -> bool:
+        return len(residuals) < self.max_sweeps and not self.is_met(residuals)
+
 
 class Convergence(NamedTuple):
-    sweeps: int
-    residual: float
-    """The mean total-variation change of the beliefs in the last sweep."""
+    residuals: list[float]
+    """The mean total-variation change of the beliefs in each sweep."""
     converged: bool
 
+    @property
+    def sweeps(self) -> int:
+        """Labels that need no inference count as one iteration, as scikit-learn expects."""
+        return max(len(self.residuals), 1)
 
-NO_SWEEPS = Convergence(1, 0.0, True)
-"""What is reported when labels need no inference: scikit-learn counts that as one iteration."""
+    @property
+    def residual(self) -> float:
+        return self.residuals[-1] if self.residuals else 0.0
+
+    def diagnostics(self) -> dict[str, Any]:
+        return {"sweeps": self.sweeps, "residual": self.residual} | self._asdict()
+
+
+NO_SWEEPS = Convergence([], True)
 
 
 def total_variation(beliefs: Array, previous: Array) -> float:
@@ -73,9 +89,9 @@ def infer(
 ) -> tuple[Array, Convergence]:
     """Return each node's beliefs, with shape (nodes, classes)."""
     log_prior = prior.logs(table.shape[1])
-    beliefs, messages, sweeps, residual = softmax(log_prior), None, 0, np.inf
-    while residual >= schedule.tolerance and sweeps < schedule.max_sweeps:
+    beliefs, messages, residuals = softmax(log_prior), None, []
+    while schedule.goes_on(residuals):
         messages, evidence = sweep(members, table, beliefs, messages, schedule.coupling)
         previous, beliefs = beliefs, softmax(log_prior + evidence)
-        sweeps, residual = sweeps + 1, total_variation(beliefs, previous) / len(beliefs)
-    return beliefs, Convergence(sweeps, residual, residual < schedule.tolerance)
+        residuals.append(total_variation(beliefs, previous) / len(beliefs))
+    return beliefs, Convergence(residuals, schedule.is_met(residuals))

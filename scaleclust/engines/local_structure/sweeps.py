@@ -24,7 +24,7 @@ from scaleclust.kernels.kmeans import label_sums
 from scaleclust.runtime import Blocks, Gather, Keep, Mail, Runtime, Shuffle
 
 CHECKPOINT_SWEEPS = 4
-"""On a cluster, the state goes to scratch this often, which bounds what a lost worker replays."""
+"""The state goes to scratch this often, which bounds what a lost worker or driver replays."""
 
 
 class Factors(NamedTuple):
@@ -58,14 +58,20 @@ def run_sweeps(
         into = (Keep(belief_bytes), Shuffle(n_blocks, halo_bytes), Gather())
         return runtime.run(_believe, home, visiting, factors.priors, into=into)
 
-    into = (Keep(2 * belief_bytes), Shuffle(n_blocks, halo_bytes))
-    beliefs, halos, _ = gather_evidence(*runtime.run(_begin, *route, factors.n_classes, into=into))
-    messages, sweeps, residual = None, 0, np.inf
-    while residual >= schedule.tolerance and sweeps < schedule.max_sweeps:
-        sweeps += 1
+    saved, save = runtime.progress("sweeps")
+    if saved:
+        messages, beliefs, halos, residuals = saved[0]
+    else:
+        into = (Keep(2 * belief_bytes), Shuffle(n_blocks, halo_bytes))
+        beliefs, halos, _ = gather_evidence(
+            *runtime.run(_begin, *route, factors.n_classes, into=into)
+        )
+        messages, residuals = None, []
+    del saved
+    while schedule.goes_on(residuals):
+        is_due = (len(residuals) + 1) % CHECKPOINT_SWEEPS == 0
         # Blocks in scratch depend on no task, so Dask's lineage ends there.
-        checkpoint = runtime.scheduler.is_remote and sweeps % CHECKPOINT_SWEEPS == 0
-        spill = np.inf if checkpoint else 0
+        spill = np.inf if is_due and runtime.scheduler.is_remote else 0
         messages, home, visiting = runtime.run(
             _update,
             *(factors.tables, messages, beliefs, halos, schedule.coupling),
@@ -79,8 +85,10 @@ def run_sweeps(
         del beliefs, halos
         beliefs, halos, changes = gather_evidence(home, visiting)
         del home, visiting
-        residual = sum(changes) / layout.n_nodes
-    return beliefs, Convergence(sweeps, residual, residual < schedule.tolerance)
+        residuals.append(sum(changes) / layout.n_nodes)
+        if is_due and schedule.goes_on(residuals):
+            save((messages, beliefs, halos.apply(list), residuals))
+    return beliefs, Convergence(residuals, schedule.is_met(residuals))
 
 
 class _Route(NamedTuple):
