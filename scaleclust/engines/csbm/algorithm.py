@@ -15,7 +15,7 @@ from scaleclust.engines.csbm.model import Model, signal_to_noise
 from scaleclust.engines.csbm.network import Network, chosen_graph
 from scaleclust.engines.csbm.passes import Partition
 from scaleclust.engines.csbm.rounds import Fit, Refiner
-from scaleclust.engines.csbm.search import best_fit
+from scaleclust.engines.csbm.search import best_fit, first_look
 from scaleclust.engines.csbm.selection import Score, best_count, elbow
 from scaleclust.engines.csbm.shares import MOST_CLUSTERS
 from scaleclust.neighbors.reference import Reference
@@ -61,7 +61,7 @@ def cluster(
     def compute() -> Clustering:
         fit, search = _search(refiner, options, start)
         with runtime.stage("label"):
-            answer = labelled(refiner, fit, *refiner.labelled(fit))
+            answer = filled(refiner, fit, *refiner.labelled(fit))
         factor = search.get("penalty_factor", 1.0)
         value = Score.of(answer.fit, network).at(factor)
         search |= {"penalty_factor": factor, "penalised_objective": value}
@@ -82,9 +82,10 @@ def described(
     refiner: Refiner, answer: Answer, rows: Rows | None, seed: int, search: dict[str, Any]
 ) -> Clustering:
     """Return the labels with the model, and with all that `predict` needs."""
-    runtime, network, (fit, labels, confidence) = refiner.runtime, refiner.network, answer
+    runtime, network, fit = refiner.runtime, refiner.network, answer.fit
+    labels, confidence = network.by_row(answer.labels), network.by_row(answer.confidence)
     with runtime.stage("label"):
-        arrays, model, diagnostics = _describe(refiner, fit, labels)
+        arrays, model, diagnostics = _describe(refiner, fit, answer.labels)
         arrays |= Usual.of(refiner, fit, rows, seed).arrays()
         arrays["means"] = np.empty((fit.n_clusters, 0))
         if rows and network.mapping:
@@ -111,9 +112,9 @@ def _search(
     """Return the best fit, and what else was tried."""
     runtime, network = refiner.runtime, refiner.network
     if init_labels is not None:
-        labels, count = _given_labels(init_labels, network.n_nodes, options.n_clusters)
+        labels, count = _given_labels(init_labels, network.n_rows, options.n_clusters)
         _require_room(runtime, network, count)
-        return refiner.refined("init_labels", labels, count), {}
+        return refiner.refined("init_labels", network.by_node(labels), count), {}
     if options.n_clusters is not None:
         return _from_starts(refiner, options, options.n_clusters)
     return _with_best_count(refiner, options)
@@ -140,9 +141,13 @@ def _with_best_count(refiner: Refiner, options: "ContextualSBM") -> tuple[Fit, d
             save((scores, best))
         return scores[count].at()
 
-    values = best_count(score, options.max_clusters, network.n_distinct)
+    def glance(count: int) -> float:
+        return Score.of(first_look(refiner, count, options.seed), network).at()
+
+    limit = min(options.max_clusters, network.n_nodes)
+    values = best_count(score, limit, glance if network.mapping else None)
     (fit, search), factor = best, 1.0
-    if fit.n_clusters == options.max_clusters < network.n_distinct:
+    if fit.n_clusters == options.max_clusters < network.n_nodes:
         if not (found := elbow(scores)):
             raise ParameterError(
                 f"{_unsettled(options)} Give n_clusters, or raise max_clusters if you expect more."
@@ -161,18 +166,18 @@ def _unsettled(options: "ContextualSBM") -> str:
 
 
 def _require_room(runtime: Runtime, network: Network, n_clusters: int) -> None:
-    if n_clusters > (most := min(network.n_distinct, MOST_CLUSTERS)):
+    if n_clusters > (most := min(network.n_nodes, MOST_CLUSTERS)):
         raise ParameterError(
-            f"n_clusters is {n_clusters}, but {network.n_distinct:,} distinct node(s) "
-            f"(n_samples={network.n_nodes}) allow at most {most:,}. Ask for fewer."
+            f"n_clusters is {n_clusters}, but {network.n_nodes:,} distinct node(s) "
+            f"(n_samples={network.n_rows}) allow at most {most:,}. Ask for fewer."
         )
     nbytes = _BYTES_PER_BLOCK_PAIR * network.n_layers * n_clusters**2
     runtime.require(nbytes, f"The connectivity of {n_clusters:,} clusters", "Ask for fewer.")
 
 
-def _given_labels(given: Any, n_nodes: int, n_clusters: int | None) -> tuple[Array, int]:
+def _given_labels(given: Any, n_rows: int, n_clusters: int | None) -> tuple[Array, int]:
     """Return labels from 0, with -1 for unknown, and their number. Ids are kept if they fit."""
-    labels = read_labels(given, n_nodes, "init_labels")
+    labels = read_labels(given, n_rows, "init_labels")
     if labels.dtype.kind not in "biuf" or (labels != np.floor(labels)).any() or labels.min() < -1:
         raise InputError("init_labels must be whole numbers from 0, with -1 for unknown.")
     if not len(ids := np.unique(labels[labels >= 0])):
@@ -187,19 +192,15 @@ def _given_labels(given: Any, n_nodes: int, n_clusters: int | None) -> tuple[Arr
     return labels.astype(np.int32), n_clusters
 
 
-def labelled(refiner: Refiner, fit: Fit, labels: Array, confidence: Array) -> Answer:
-    """Mend a fit's labels, so that no cluster is empty and copies of a row are together."""
-    neighbors, count = refiner.network.neighbors, fit.n_clusters
-    distinct = neighbors.first_rows() if neighbors else slice(None)
-    of_row = neighbors.node_of_row if neighbors else slice(None)
-    labels, confidence = labels[distinct], confidence[distinct]
-    if _reseed(labels, confidence, count, share=0.5):
-        retry = refiner.refined(f"{fit.start}, reseeded", labels[of_row], count)
+def filled(refiner: Refiner, fit: Fit, labels: Array, confidence: Array) -> Answer:
+    """Mend the labels of a fit's nodes, so that no cluster is empty."""
+    if _reseed(labels, confidence, fit.n_clusters, share=0.5):
+        retry = refiner.refined(f"{fit.start}, reseeded", labels, fit.n_clusters)
         fit = max(fit, retry, key=lambda candidate: candidate.objective)
-        labels, confidence = (part[distinct] for part in refiner.labelled(fit))
+        labels, confidence = refiner.labelled(fit)
         # The data do not want so many clusters, so the extra ones take as little as they can.
-        _reseed(labels, confidence, count, share=0)
-    return Answer(fit, labels[of_row], confidence[of_row])
+        _reseed(labels, confidence, fit.n_clusters, share=0)
+    return Answer(fit, labels, confidence)
 
 
 def _reseed(labels: Array, confidence: Array, n_clusters: int, share: float) -> bool:

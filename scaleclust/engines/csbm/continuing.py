@@ -7,7 +7,7 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.engines.clustering import Clustering
-from scaleclust.engines.csbm.algorithm import described, labelled, refiner_for
+from scaleclust.engines.csbm.algorithm import described, filled, refiner_for
 from scaleclust.engines.csbm.network import Network
 from scaleclust.engines.csbm.selection import Score
 from scaleclust.engines.fitting import Start
@@ -27,19 +27,20 @@ def continued(
     """Run the rounds from the carried labels. Return the fresh fit if the clusters have changed."""
     refiner, fresh = refiner_for(runtime, network, options), start.fresh
     count = options.n_clusters or int(start.labels.max()) + 1
-    fit = refiner.refined("previous", start.labels, count)
+    carried = network.by_node(start.labels)
+    fit = refiner.refined("previous", carried, count)
     with runtime.stage("label"):
         labels, confidence = refiner.labelled(fit)
         # On a kNN graph, the carried labels already follow the rows that have changed.
         if not fresh.is_pointwise:
             factor = fresh.diagnostics["penalty_factor"]
             gain = fresh.diagnostics["penalised_objective"] - Score.of(fit, network).at(factor)
-            if gain > _toll(labels, confidence, fresh):
+            if gain > _toll(network.by_row(labels), network.by_row(confidence), fresh):
                 return fresh
-        chances = refiner.labelled(fit, start.labels)[1]
+        chances = refiner.labelled(fit, carried)[1]
         stays = _ODDS * chances >= confidence
-        settled = np.where(stays, start.labels, labels), np.where(stays, chances, confidence)
-        answer = labelled(refiner, fit, *settled)
+        settled = np.where(stays, carried, labels), np.where(stays, chances, confidence)
+        answer = filled(refiner, fit, *settled)
     return described(refiner, answer, rows, options.seed, {})
 
 

@@ -54,6 +54,21 @@ class Weights(NamedTuple):
         return cls(cuts, float(abs(sample).mean()), float(np.square(sample).mean()))
 
 
+class Copies(NamedTuple):
+    """Nodes are the first copies of rows, in input order."""
+
+    is_first: Array
+    node_of_row: Array
+
+    @classmethod
+    def of(cls, graph: NeighborGraph) -> "Copies | None":
+        if graph.n_nodes == len(graph.node_of_row):
+            return None
+        first, is_first = graph.first_rows(), np.zeros(len(graph.node_of_row), bool)
+        is_first[first] = True
+        return cls(is_first, (np.cumsum(is_first, dtype=np.int32) - 1)[first][graph.node_of_row])
+
+
 @dataclass(frozen=True)
 class Network:
     graph: GlobalAdjacency
@@ -63,27 +78,34 @@ class Network:
     mapping: FeatureMap | None
     neighbors: NeighborGraph | None
     """The kNN graph that the edges came from, if they did."""
+    copies: Copies | None
+    """In a kNN graph, identical rows are one node. None if every row is a node."""
 
     @classmethod
     def build(
         cls, runtime: Runtime, rows: Rows | None, mapping: FeatureMap | None, graph: Any
     ) -> "Network":
         """`graph` is a `NeighborGraph`, or anything that `open_edges` takes."""
+        neighbors = graph if isinstance(graph, NeighborGraph) else None
+        if (copies := neighbors and Copies.of(neighbors)) and rows:
+            rows = rows.where(copies.is_first)
         with runtime.stage("check edges"):
-            edges = _scanned(runtime, graph, rows.n_rows if rows else None)
+            if neighbors:
+                edges = _scanned(runtime, neighbors, copies)
+            else:
+                edges = ScannedEdges.read(runtime, graph, rows.n_rows if rows else None)
         runtime.require(
             TASK_BYTES + 2 * NODE_BYTES * edges.n_nodes, f"A graph of {edges.n_nodes:,} nodes"
         )
         with runtime.stage("adjacency", edges.n_nodes):
             adjacency, weights = _adjacency(runtime, edges, rows.bounds if rows else None)
-        neighbors = graph if isinstance(graph, NeighborGraph) else None
         if rows is None or mapping is None:
             none = Blocks(np.empty((size, 0), np.float32) for size in np.diff(adjacency.bounds))
-            return cls(adjacency, weights, none, None, neighbors)
+            return cls(adjacency, weights, none, None, neighbors, copies)
         with runtime.stage("features", rows.n_rows):
             nbytes = 4 * rows.n_rows * mapping.n_columns
             features = runtime.keep(mapped, _cut_at(rows, adjacency.bounds), mapping, nbytes=nbytes)
-        return cls(adjacency, weights, features, mapping, neighbors)
+        return cls(adjacency, weights, features, mapping, neighbors, copies)
 
     @property
     def n_nodes(self) -> int:
@@ -98,9 +120,14 @@ class Network:
         return len(self.weights.cuts) + 1
 
     @property
-    def n_distinct(self) -> int:
-        """How many nodes can have a label of their own. In a kNN graph, copies of a row cannot."""
-        return self.neighbors.n_nodes if self.neighbors else self.n_nodes
+    def n_rows(self) -> int:
+        return len(self.copies.is_first) if self.copies else self.n_nodes
+
+    def by_node(self, of_rows: Array) -> Array:
+        return of_rows[self.copies.is_first] if self.copies else of_rows
+
+    def by_row(self, of_nodes: Array) -> Array:
+        return of_nodes[self.copies.node_of_row] if self.copies else of_nodes
 
 
 def chosen_graph(
@@ -141,19 +168,21 @@ def _unpacked(block: Csr) -> Csr:
     return block._replace(weights=np.full(len(block.columns), block.weights[0]))
 
 
-def _scanned(runtime: Runtime, graph: Any, n_rows: int | None) -> ScannedEdges:
-    if not isinstance(graph, NeighborGraph):
-        return ScannedEdges.read(runtime, graph, n_rows)
+def _scanned(runtime: Runtime, graph: NeighborGraph, copies: Copies | None) -> ScannedEdges:
+    numbers = graph.first_rows()
+    if copies:
+        numbers = copies.node_of_row[numbers]
+        runtime.depend_on(copies.node_of_row)
     lists, nodes = graph.localised(runtime)
-    blocks = lists.apply(_edges_of_lists, Blocks.on_driver(np.take, graph.first_rows(), nodes))
-    return ScannedEdges.scan(runtime, blocks, len(graph.node_of_row))
+    blocks = lists.apply(_edges_of_lists, Blocks.on_driver(np.take, numbers, nodes))
+    return ScannedEdges.scan(runtime, blocks, graph.n_nodes)
 
 
-def _edges_of_lists(lists: Lists, row_of_node: Array) -> Edges:
-    """Join the first copies of rows, with no weights. Later copies stay isolated."""
+def _edges_of_lists(lists: Lists, numbers: Array) -> Edges:
+    """Return edges with no weights. `numbers` are ours for the block's nodes, then its halo's."""
     n_nodes, width = lists.nodes.shape
-    sources = np.repeat(row_of_node[:n_nodes], width)
-    return Edges(sources, row_of_node[lists.nodes.ravel()], np.ones(len(sources), np.float32))
+    sources = np.repeat(numbers[:n_nodes], width)
+    return Edges(sources, numbers[lists.nodes.ravel()], np.ones(len(sources), np.float32))
 
 
 def _sampled_weights(block: Csr, step: int) -> Array:

@@ -81,12 +81,10 @@ def label_graph(
         usual = Usual.restore(fitted.arrays)
         if usual.edges and usual.profiles is not None:
             confidence *= usual.edges(fixed.partition(fit).misfits(usual.profiles, fixed.cuts))
+        labels, confidence = network.by_row(labels), network.by_row(confidence)
         if rows:
             parts = runtime.map(_familiarity, rows.blocks, RowModel.of(fitted))
             confidence *= np.concatenate(parts)
-    if neighbors := network.neighbors:
-        originals = neighbors.first_rows()[neighbors.node_of_row]
-        return labels[originals], confidence[originals]
     return labels, confidence
 
 
@@ -99,7 +97,7 @@ def _starts(free: Refiner, model: Model, seed: int) -> Iterator[tuple[str, Array
     with runtime.stage("features start"):
         parts = runtime.map(_by_features, network.features, model.rule(free.cuts))
     yield "features", np.concatenate([labels for labels, _ in parts])
-    if count <= network.n_distinct:
+    if count <= network.n_nodes:
         fit, _ = best_fit(free, count, "auto", seed)
         yield "matched", _matching(fit.statistics, model)[share.labels_of(fit.shares)]
 

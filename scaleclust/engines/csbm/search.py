@@ -42,13 +42,22 @@ def best_fit(
         )
         race.is_over = confirmed and _separation(race.leader) > 2 * _NOISE_SNR
         save((race.reached, race.is_over, race.leader))
-    n_parts = min(_PARTS_PER_CLUSTER * n_clusters, _MOST_PARTS, refiner.network.n_distinct)
+    n_parts = min(_PARTS_PER_CLUSTER * n_clusters, _MOST_PARTS, refiner.network.n_nodes)
     if init == "auto" and 1 < n_clusters < n_parts and _separation(race.leader) < _NOISE_SNR:
         # k-means tends to halve a large cluster and to miss a small one. Finer parts do neither.
         name = race.leader.start
         merged = partial(_merged, refiner, starts, name, n_parts)
         race.enter(refiner.rounds(f"{name}, merged", merged, n_clusters))
     return race.leader, race.reached
+
+
+def first_look(refiner: Refiner, n_clusters: int, seed: int) -> Fit:
+    """Return the cheapest start with no rounds, whose objective a full search would exceed."""
+    starts = Starts(refiner.runtime, refiner.network, n_clusters, seed)
+    name = starts.names("auto")[0]
+    return next(
+        refiner.rounds(f"{name} look", partial(starts.labels, name, n_clusters), n_clusters)
+    )
 
 
 def _merged(refiner: Refiner, starts: Starts, name: str, n_parts: int) -> Array:

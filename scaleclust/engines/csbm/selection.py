@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
+from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -35,15 +37,23 @@ class Score(NamedTuple):
         return self.objective - factor * self.penalty
 
 
-def best_count(score: Callable[[int], float], most: int, possible: int) -> dict[int, float]:
-    """Return the score of each count tried: by growing steps, and then closing in on the best."""
-    scores, count, limit = {}, 1, min(most, possible)
-    while True:
+def best_count(
+    score: Callable[[int], float], limit: int, glance: Callable[[int], float] | None = None
+) -> dict[int, float]:
+    """Return the score of each count tried: by growing steps, and then closing in on the best.
+
+    Scores can fall before they rise, as when clusters lie on a grid. So before the steps end,
+    `glance`, a cheap lower bound, says whether one of those left would do better.
+    """
+    steps, scores = [1], {}
+    while steps[-1] < limit:
+        steps.append(min(max(steps[-1] + 1, int(steps[-1] * _GROWTH)), limit))
+    while steps:
+        count, *steps = steps
         scores[count] = score(count)
         best = max(scores, key=scores.__getitem__)
-        if count == limit or sum(tried > best for tried in scores) >= _PATIENCE:
-            break
-        count = min(max(count + 1, int(count * _GROWTH)), limit)
+        if sum(tried > best for tried in scores) >= _PATIENCE:
+            steps = list(dropwhile(partial(_is_no_better, glance, scores[best]), steps))
     while True:
         best = max(sorted(scores), key=scores.__getitem__)
         below = max((tried for tried in scores if tried < best), default=best)
@@ -53,6 +63,10 @@ def best_count(score: Callable[[int], float], most: int, possible: int) -> dict[
             break
         scores[(best + farther) // 2] = score((best + farther) // 2)
     return dict(sorted(scores.items()))
+
+
+def _is_no_better(glance: Callable[[int], float] | None, best: float, count: int) -> bool:
+    return glance is None or glance(count) <= best
 
 
 def elbow(scores: dict[int, Score]) -> tuple[int, float] | None:

@@ -14,7 +14,7 @@ with_and_without = pytest.mark.parametrize("features", [True, False], ids=["feat
 
 
 def night(sample, nodes, features, previous=None, **parameters):
-    model = sc.ContextualSBM(**{"max_clusters": 6} | parameters)
+    model = sc.ContextualSBM(**{"max_clusters": 5, "max_iter": 15} | parameters)
     X, graph = sample.X[nodes] if features else None, sample.graph[nodes][:, nodes]
     return model.fit(X, graph=graph, ids=nodes, previous=previous)
 

@@ -106,6 +106,18 @@ def test_a_knn_graph_is_no_evidence_of_more_clusters(count):
     assert sc.ContextualSBM().fit(X).n_clusters_ == count
 
 
+def test_clusters_on_a_grid_are_counted_past_a_dip():
+    y = np.arange(800) % 8
+    X = 8 * np.c_[y % 4, y // 4] + np.random.default_rng(0).standard_normal((800, 2))
+    assert misplaced(y, sc.ContextualSBM(max_clusters=13).fit(X).labels_) < 0.01
+
+
+def test_copies_of_a_row_are_no_evidence_of_a_cluster():
+    X = np.random.default_rng(0).standard_normal((500, 4))
+    model = sc.ContextualSBM().fit(np.r_[X, np.repeat(X[:1], 750, axis=0)])
+    assert model.cluster_sizes_.tolist() == [1250]
+
+
 def test_a_rising_objective_asks_for_the_number(sample):
     with pytest.raises(sc.ParameterError, match=r"still rising at 3 clusters.*Give n_clusters"):
         sc.ContextualSBM(max_clusters=3).fit(sample.X, graph=sample.graph)
@@ -113,5 +125,5 @@ def test_a_rising_objective_asks_for_the_number(sample):
 
 @pytest.mark.parametrize("peak", range(1, 24))
 def test_the_search_finds_any_single_peak(peak):
-    scores = best_count(lambda count: -abs(count - peak), 24, 1000)
+    scores = best_count(lambda count: -abs(count - peak), 24)
     assert max(scores, key=scores.get) == peak

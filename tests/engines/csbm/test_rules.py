@@ -124,6 +124,6 @@ def test_propagation_sums_the_powers_of_the_normalised_adjacency():
     exact = sum(np.linalg.matrix_power(S, power) @ sample.X for power in range(1, 11))
     with Runtime.start("test") as runtime:
         network = Network.build(runtime, None, None, sample.graph)
-        (found,) = embeddings.propagated(runtime, network, Blocks([sample.X]), 16)
+        (found,) = embeddings.propagated(runtime, network, Blocks([sample.X]), 16, 4)
     lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(exact, axis=1)
     assert np.mean((found[:, :4] * exact).sum(axis=1) / lengths) > 0.995
