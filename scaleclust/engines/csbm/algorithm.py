@@ -142,6 +142,9 @@ def _with_best_count(refiner: Refiner, options: "ContextualSBM") -> tuple[Fit, d
         return scores[count].at()
 
     def glance(count: int) -> float:
+        # Clusters of a few nodes each fit anything, since their variance vanishes.
+        if count**2 > network.n_nodes:
+            return -np.inf
         return Score.of(first_look(refiner, count, options.seed), network).at()
 
     limit = min(options.max_clusters, network.n_nodes)

@@ -112,6 +112,11 @@ def test_clusters_on_a_grid_are_counted_past_a_dip():
     assert misplaced(y, sc.ContextualSBM(max_clusters=13).fit(X).labels_) < 0.01
 
 
+def test_a_handful_of_rows_is_not_a_cluster_each():
+    X = np.random.default_rng(0).standard_normal((20, 3))
+    assert sc.ContextualSBM().fit(X).n_clusters_ == 1
+
+
 def test_copies_of_a_row_are_no_evidence_of_a_cluster():
     X = np.random.default_rng(0).standard_normal((500, 4))
     model = sc.ContextualSBM().fit(np.r_[X, np.repeat(X[:1], 750, axis=0)])
