@@ -134,16 +134,18 @@ class Learner:
             start = lesson.survey.classified(known, n_classes)
             real = self.weight or selection.distinctness(lesson, start, known, n_classes) > DISTINCT
             return (lesson.weight if real else 0.0), {}
-        weights = [self.weight] if self.weight else [0.0, BLEND_WEIGHT, EM_WEIGHT]
         places = [None if self.weight else self._place_without(fold) for fold in folds]
-        found = self.points.runtime.map(
-            selection.try_weights, Blocks(folds), Blocks(places), lesson, known, weights
-        )
-        truth = known[np.concatenate(folds)]
-        trials = {
-            weight: Trial(np.concatenate(beliefs), truth)
-            for weight, beliefs in zip(weights, zip(*found, strict=True), strict=True)
-        }
+        truth, arguments = known[np.concatenate(folds)], (Blocks(folds), Blocks(places), lesson)
+
+        def tried(*weights: float) -> dict[float, Trial]:
+            found = self.points.runtime.map(selection.try_weights, *arguments, known, weights)
+            beliefs = map(np.concatenate, zip(*found, strict=True))
+            return {w: Trial(each, truth) for w, each in zip(weights, beliefs, strict=True)}
+
+        trials = tried(self.weight or 0.0)
+        # Structure must beat position, so EM is spared where position makes no mistake.
+        if not self.weight and trials[0].error:
+            trials |= tried(BLEND_WEIGHT, EM_WEIGHT)
         return selection.best_weight(trials), trials
 
     def _place_without(self, hidden: Array) -> Prior:

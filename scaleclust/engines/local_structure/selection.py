@@ -64,7 +64,7 @@ def label_folds(pilot: Pilot, known: Array, rng: np.random.Generator) -> list[Ar
 
 
 def try_weights(
-    hidden: Array, place: Prior | None, lesson: Lesson, known: Array, weights: list[float]
+    hidden: Array, place: Prior | None, lesson: Lesson, known: Array, weights: tuple[float, ...]
 ) -> list[Array]:
     """Return the beliefs about the hidden nodes under each weight of structure."""
     # Every class has a labelled node in the pilot.
@@ -74,13 +74,12 @@ def try_weights(
         learnt = learn_by_em(lesson, lesson.survey.classified(known, n_classes), known, n_classes)
         found[lesson.weight] = learnt.beliefs
     if place is not None:
-        prior, flat = place.clamped(known), flat_table(pilot.descriptor, n_classes)
-        found[0] = infer(pilot.members, flat, prior, lesson.schedule)[0]
-        if BLEND_WEIGHT in weights:
-            blend = learnt.structure._replace(weight=BLEND_WEIGHT)
-            found[BLEND_WEIGHT] = infer(pilot.members, pilot.table(blend), prior, lesson.schedule)[
-                0
-            ]
+        for weight in {0, BLEND_WEIGHT}.intersection(weights):
+            if weight:
+                table = pilot.table(learnt.structure._replace(weight=weight))
+            else:
+                table = flat_table(pilot.descriptor, n_classes)
+            found[weight] = infer(pilot.members, table, place.clamped(known), lesson.schedule)[0]
     return [found[weight][hidden] for weight in weights]
 
 

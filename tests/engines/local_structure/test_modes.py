@@ -81,6 +81,11 @@ def test_structure_is_dropped_where_it_would_harm(digits):
     assert np.mean(forced.labels_ == y) < 0.8
 
 
+def test_structure_is_not_tried_where_position_is_faultless(blobs):
+    model = sc.LocalStructure().fit(blobs[0][:600], hide_labels(blobs[1][:600], 10))
+    assert model.diagnostics_["held_out_errors"] == {"0": 0}
+
+
 def test_classes_that_look_alike_are_predicted_by_position(digits):
     X, y = digits
     model = sc.LocalStructure().fit(X[::2], y[::2])
