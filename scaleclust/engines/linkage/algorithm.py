@@ -1,18 +1,21 @@
 """From rows to the cluster tree: which route to take, and the steps of each."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scaleclust.core.arrays import Array, stack
 from scaleclust.core.errors import ParameterError
-from scaleclust.engines.linkage import forests, repair
+from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage.all_pairs import all_pairs_tree
+from scaleclust.engines.linkage.basins import Basins
 from scaleclust.engines.linkage.boruvka import boruvka_tree
 from scaleclust.engines.linkage.dimension import SAMPLE, intrinsic_dimension
 from scaleclust.engines.linkage.graph_forest import LocalGraph
 from scaleclust.engines.linkage.nodes import Nodes, Weigher
 from scaleclust.engines.linkage.outliers import remeasured
+from scaleclust.engines.linkage.repair import Repair
 from scaleclust.engines.linkage.tree import ClusterTree
 from scaleclust.graphs.kernels import Edges
 from scaleclust.neighbors import metrics
@@ -52,7 +55,7 @@ def grow_tree(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any = None) -
     columns = {None: TREE_COLUMNS, True: _EXACT_TREE_COLUMNS, False: 0}[recipe.exact]
     fits_a_kd_tree = metrics.is_euclidean(metric) and not rows.is_sparse
     if fits_a_kd_tree and rows.n_columns <= columns and not recipe.split:
-        return _by_boruvka(runtime, rows, recipe, metric)
+        return runtime.checkpoint("tree", partial(_by_boruvka, runtime, rows, recipe, metric))
     graph = graph or graph_for(runtime, rows, _search_for(recipe))
     return tree_of_graph(runtime, rows, recipe, graph)
 
@@ -97,27 +100,25 @@ def tree_of_graph(
     runtime: Runtime, rows: Rows, recipe: Recipe, graph: NeighborGraph, radii: Array | None = None
 ) -> Grown:
     """Span a graph's nodes. Unless their core radii are given, its lists must reach them."""
-    local, seed, listed = LocalGraph(runtime, graph), recipe.search.seed, radii is None
-    radii = local.core_radii(recipe.min_samples) if radii is None else radii
+    radii, basins, passes = runtime.checkpoint(
+        "forest", partial(_forest, runtime, rows, recipe, graph, radii)
+    )
     nodes = Nodes(rows, graph.first_rows(), radii, Weigher(graph.space, recipe.alpha))
-    extra = forests.NO_EDGES
-    if listed and not _is_exact(graph):
-        nodes, extra = remeasured(runtime, nodes, graph.counts, recipe.min_samples, graph.width)
+    repair = Repair(runtime, nodes, basins, recipe.search.seed)
     cheap = recipe.exact is None and len(nodes) <= EXACT_NODES
     if recipe.split:
-        # Neighbours join as soon as both are in the tree, however far apart.
         route, exact = "split", _is_exact(graph)
-        forest = local.forest(nodes.radii, np.inf, forests.NO_EDGES)
-        edges = repair.connected(runtime, nodes, forest, seed)
+        passes = runtime.checkpoint("bridges", partial(repair.connected, passes))
     elif recipe.exact or (cheap and _is_exact(graph)):
         route, exact = "all pairs", True
-        edges = all_pairs_tree(runtime, nodes, local.forest(nodes.radii, recipe.alpha, extra))
     else:
         route, exact = "graph", False
-        edges = repair.repaired(
-            runtime, nodes, local.forest(nodes.radii, recipe.alpha, extra), seed
-        )
-    lengths = metrics.as_lengths(graph.metric, local.some_distances(SAMPLE))
+        passes = repair.lowered(passes)
+    with runtime.stage("reduce"):
+        edges = basins.edges(passes, radii)
+    if route == "all pairs":
+        edges = all_pairs_tree(runtime, nodes, edges)
+    lengths = metrics.as_lengths(graph.metric, LocalGraph(runtime, graph).some_distances(SAMPLE))
     tree = ClusterTree(
         edges=edges,
         radii=nodes.radii,
@@ -129,6 +130,25 @@ def tree_of_graph(
         exact=exact,
     )
     return Grown(tree, nodes.first_rows, graph.space, {"route": route, "graph": graph.diagnostics})
+
+
+def _forest(
+    runtime: Runtime, rows: Rows, recipe: Recipe, graph: NeighborGraph, radii: Array | None
+) -> tuple[Array, Basins, forests.Passes]:
+    """Return the core radii, and the spanning forest of the edges that the graph lists."""
+    local, extra, k = LocalGraph(runtime, graph), forests.NO_EDGES, recipe.min_samples
+    if radii is None:
+        radii = local.core_radii(k)
+        if not _is_exact(graph):
+            nodes = Nodes(rows, graph.first_rows(), radii, Weigher(graph.space, recipe.alpha))
+            radii, extra = runtime.checkpoint(
+                "outliers", partial(remeasured, runtime, nodes, graph.counts, k, graph.width)
+            )
+            del nodes
+    if recipe.split:
+        # Neighbours join as soon as both are in the tree, however far apart.
+        return radii, *local.forest(radii, np.inf, forests.NO_EDGES)
+    return radii, *local.forest(radii, recipe.alpha, extra)
 
 
 def _by_boruvka(runtime: Runtime, rows: Rows, recipe: Recipe, metric: str) -> Grown:

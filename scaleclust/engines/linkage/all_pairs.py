@@ -1,7 +1,7 @@
 """The exact tree under any metric, from the spanning trees of all pairs of blocks."""
 
 from collections.abc import Iterator
-from itertools import combinations_with_replacement, product
+from itertools import product
 
 import numpy as np
 
@@ -21,16 +21,18 @@ def all_pairs_tree(runtime: Runtime, nodes: Nodes, known: Edges) -> Edges:
 
     Among equal weights, the `known` edges are preferred.
     """
-    blocks, tree = nodes.blocks, known
+    saved, save = runtime.progress("all pairs")
+    blocks, (done, tree) = nodes.blocks, saved[0] if saved else (0, known)
     n_edges = 2 * int(nodes.rows.bounds[1])
-    pairs = np.array(list(combinations_with_replacement(range(len(blocks)), 2)))
+    pairs = np.column_stack(np.triu_indices(len(blocks)))
     with runtime.stage("all pairs"):
         # In waves, so that the forests that wait to be merged grow only with the rows.
-        for wave in forests.tiles(len(pairs), 8 * len(blocks)):
+        for wave in forests.tiles(len(pairs), 8 * len(blocks))[done:]:
             left, right = map(blocks.select, pairs[wave].T)
             nbytes = len(left) * n_edges * forests.EDGE_BYTES
             parts = runtime.keep(_pair_forest, left, right, nodes.weigh, len(nodes), nbytes=nbytes)
             tree = forests.reduce_forests(runtime, parts, n_edges, len(nodes), tree)
+            save((done := done + 1, tree))
     return tree
 
 

@@ -4,6 +4,7 @@ The rows are cut into subtrees. A task finds the edges of its subtree that no ou
 change, which is nearly all of them, and the driver then closes the seams.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from scaleclust.core.arrays import Array, even_bounds, spans
 from scaleclust.core.events import advance
 from scaleclust.engines.linkage import forest_kernels as kernels
 from scaleclust.engines.linkage import forests
+from scaleclust.engines.linkage.basins import ascent_edges
 from scaleclust.engines.linkage.dimension import NEIGHBORS, SAMPLE, intrinsic_dimension
-from scaleclust.engines.linkage.graph_forest import ascent_edges
 from scaleclust.graphs.kernels import Edges
 from scaleclust.kernels.simd import LANES
 from scaleclust.neighbors import tree_kernels
@@ -56,18 +57,9 @@ def boruvka_tree(
     """Return the minimum spanning tree of distinct float32 points. Its edges are in no order."""
     n_points = len(points)
     block_rows = max(min(_BLOCK_ROWS, 2 ** (_LIST_ENTRIES // min_samples).bit_length()), LANES)
-    bounds = even_bounds(n_points, block_rows)
-    radii, floors, parts = np.empty(n_points, np.float32), np.empty(n_points, np.float32), []
-    with runtime.stage("forests", n_points):
-        order = tree_kernels.tree_order(points, block_rows)
-        members = Blocks.split(order, bounds)
-        blocks = (Blocks.on_driver(_rows_at, values, members) for values in (points, counts))
-        interiors = runtime.stream(_interior, *blocks, min_samples, alpha)
-        for interior, span in zip(interiors, spans(bounds), strict=True):
-            order[span] = order[span][interior.order]
-            radii[span], floors[span] = interior.radii, interior.floors
-            sources, targets, weights = interior.edges
-            parts.append(Edges(sources + span.start, targets + span.start, weights))
+    interiors = partial(_interiors, runtime, (points, counts), block_rows, min_samples, alpha)
+    order, radii, floors, known = runtime.checkpoint("subtrees", interiors)
+    del interiors
     with runtime.stage("seams"):
         points, counts = _rows_at(points, order), counts[order]
         tree = tree_kernels.build_tree(points)
@@ -79,9 +71,28 @@ def boruvka_tree(
         dimension = intrinsic_dimension(lengths, points.shape[1])
         search = _search(tree, radii, alpha, floors)
         del points, counts, floors
-        parts = [forests.concatenate(parts)]
-        parts += _grow(search, parts[0], None)
+        parts = [known, *_grow(search, known, None)]
     return Spanned(order, radii, _reweighed(parts, radii, alpha), dimension)
+
+
+def _interiors(
+    runtime: Runtime, nodes: tuple[Array, Array], block_rows: int, min_samples: int, alpha: float
+) -> _Interior:
+    """Cut the nodes, as points and counts, into subtrees, and join what their tasks find."""
+    n_points = len(nodes[0])
+    bounds = even_bounds(n_points, block_rows)
+    radii, floors, parts = np.empty(n_points, np.float32), np.empty(n_points, np.float32), []
+    with runtime.stage("forests", n_points):
+        order = tree_kernels.tree_order(nodes[0], block_rows)
+        members = Blocks.split(order, bounds)
+        blocks = (Blocks.on_driver(_rows_at, values, members) for values in nodes)
+        interiors = runtime.stream(_interior, *blocks, min_samples, alpha)
+        for interior, span in zip(interiors, spans(bounds), strict=True):
+            order[span] = order[span][interior.order]
+            radii[span], floors[span] = interior.radii, interior.floors
+            sources, targets, weights = interior.edges
+            parts.append(Edges(sources + span.start, targets + span.start, weights))
+    return _Interior(order, radii, floors, forests.concatenate(parts))
 
 
 def _rows_at(values: Array, numbers: Array) -> Array:
@@ -116,7 +127,7 @@ def _interior(points: Array, counts: Array, min_samples: int, alpha: float) -> _
     unsure = np.square(radii) > depths
     search = _search(tree, np.where(unsure, np.sqrt(depths), radii), alpha, np.zeros_like(radii))
     radii[unsure] = np.nan
-    ascents = ascent_edges(lists, radii, alpha)
+    ascents = ascent_edges(kernels.ascents(lists, radii, alpha), radii)
     ascents = ascents._replace(weights=search.cores[ascents.sources])
     trust = np.where(unsure, np.float32(-1), np.maximum(depths, search.cores))
     parts = [ascents, *_grow(search, ascents, trust)]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from scaleclust.core.errors import ParameterError
 from scaleclust.core.pictures import MergeTree, Picture
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.engines.run import Run
 from scaleclust.runtime import Rows, Runtime
 
 if TYPE_CHECKING:
@@ -90,7 +92,7 @@ class RobustSingleLinkage(GraphEngine):
 
         return self._derive(changes | {"n_clusters": n_clusters, "height": height}, recut)
 
-    @property
+    @cached_property
     def tree_(self) -> "ClusterTree":
         from scaleclust.engines.linkage.tree import ClusterTree
 
@@ -100,6 +102,10 @@ class RobustSingleLinkage(GraphEngine):
     def outlier_score_(self) -> Any:
         """float32, from 0 to 1: how much sparser each row is than the peak of its cluster."""
         return self._per_row(self._clustering.row_arrays["outlier_score"])
+
+    def _adopt(self, run: Run) -> Self:
+        vars(self).pop("tree_", None)
+        return super()._adopt(run)
 
     def _cluster(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
         from scaleclust.engines.linkage.algorithm import grow_tree

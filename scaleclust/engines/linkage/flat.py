@@ -21,6 +21,7 @@ _PERCOLATION = 0.8
 _LARGE_LUMP = 2000
 """Larger lumps come to exceed that by half."""
 _POINT_MASS = 1e-3
+_MERGES_AT_ONCE = 2**16
 
 
 class Cut(NamedTuple):
@@ -58,8 +59,9 @@ def flatten(tree: ClusterTree, cut: Cut) -> Flat:
         labels = _at_height(tree, counts, cut.height, size)
     elif not cut.n_clusters:
         labels = _selected(condensed, cut.selection)
+    del dendrogram, distinct
     outlier_scores = 1 - condensed.peaks[condensed.homes] / condensed.levels
-    del condensed, dendrogram, distinct
+    del condensed
     # A cluster's typical height is that of its own rows, before any noise joins them.
     masses = np.bincount(labels + 1, counts)
     typical = np.exp(np.bincount(labels + 1, counts * np.log(entries)) / np.maximum(masses, 1))
@@ -88,25 +90,30 @@ def _dendrogram(tree: ClusterTree, counts: Array, size: int) -> Dendrogram:
 
 
 def _significant(tree: ClusterTree, dendrogram: Dendrogram, large: Array) -> Array:
-    """Return which sides of each merge are denser than it by more than chance would make them.
+    """Return which sides of each merge are denser than it by more than chance would make them."""
+    distinct, excess = large.copy(), kernels.excess_masses(dendrogram)
+    for span in forests.tiles(len(large), _MERGES_AT_ONCE):
+        masses = dendrogram.masses[dendrogram.children[span][large[span]]]
+        distinct[span][large[span]] = excess[span][large[span]] > _chance_excess(tree, masses)
+    kernels.spread_upwards(dendrogram.children, distinct)
+    return distinct
+
+
+def _chance_excess(tree: ClusterTree, masses: Array) -> Array:
+    """Return the most excess of mass that chance gives to lumps of these sizes.
 
     log r_k has a standard error of 1 / (d sqrt(k)) in d dimensions. For chance to cut off m rows,
     the density must be low all along their boundary, in (m / k)^(1 - 1/d) independent places, and
     it gets about n / m tries. On a line one gap is enough, and any of n / k will do.
     """
-    masses, k = dendrogram.masses[dendrogram.children[large]], max(tree.min_samples, 2)
-    dimension = np.clip(tree.dimension, 1, tree.n_columns)
+    k, dimension = max(tree.min_samples, 2), np.clip(tree.dimension, 1, tree.n_columns)
     places = (masses / np.float32(k)) ** np.float32(1 - 1 / dimension)
     tries = np.float32(tree.n_rows) / (masses if tree.n_columns > 1 else k)
     # The tail bound of a log-gamma variable, in standard errors.
     rarity = np.log(np.maximum(tries, 1)) / places
     percolation = _PERCOLATION * (1 + 0.5 * masses / (masses + _LARGE_LUMP))
     chance = percolation + np.sqrt(2 * rarity) + rarity / k**0.5
-    distinct = large.copy()
-    excess = kernels.excess_masses(dendrogram)[large]
-    distinct[large] = excess > masses * chance / (tree.dimension * np.sqrt(k))
-    kernels.spread_upwards(dendrogram.children, distinct)
-    return distinct
+    return masses * chance / (tree.dimension * np.sqrt(k))
 
 
 def _selected(condensed: Condensed, selection: str) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.graphs.kernels import Edges
-from scaleclust.kernels.jit import inline_kernel, kernel
+from scaleclust.kernels.jit import inline_kernel, kernel, vector_kernel
 from scaleclust.kernels.trees import find
 from scaleclust.neighbors.kernels import Lists
 
@@ -92,6 +92,35 @@ def weigh_pairs(distances: Array, left: Array, right: Array, alpha: float) -> Ar
         for j in range(len(right)):
             weights[i, j] = max(left[i], right[j], distances[i, j] * shrink)
     return weights
+
+
+@vector_kernel
+def nearest_in_groups(
+    points: tuple[Array, Array], queries: tuple[Array, Array], groups: Array, starts: Array
+) -> tuple[Array, Array]:
+    """Return each query's best point in its group, and their squared distance or infinity.
+
+    Both sides are rows and floors, and the best has the least max(floors, squared distance). The
+    queries for group g lie between `starts[g]` and `starts[g + 1]`.
+    """
+    (rows, floors), (asking, own_floors) = points, queries
+    partners, least = np.zeros(len(asking), np.int32), np.full(len(asking), np.inf, np.float32)
+    squares = least.copy()
+    for point in range(len(rows)):
+        for query in range(starts[groups[point]], starts[groups[point] + 1]):
+            floor = max(floors[point], own_floors[query])
+            if floor < least[query]:
+                square = np.float32(0)
+                for column in range(rows.shape[1]):
+                    gap = rows[point, column] - asking[query, column]
+                    square += gap * gap
+                if square < least[query]:
+                    partners[query], squares[query], least[query] = (
+                        point,
+                        square,
+                        max(floor, square),
+                    )
+    return partners, squares
 
 
 @inline_kernel

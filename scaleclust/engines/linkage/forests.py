@@ -4,28 +4,55 @@ The forest of a union of edges is the forest of the union of their forests.
 """
 
 from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, even_bounds, spans, stack
+from scaleclust.core.arrays import Array, even_bounds, spans, stack_rows
 from scaleclust.core.events import advance
 from scaleclust.engines.linkage.forest_kernels import join, number_sets
 from scaleclust.graphs.kernels import Edges
 from scaleclust.neighbors.kernels import Lists
 from scaleclust.runtime import Blocks, Runtime
+from scaleclust.runtime.sinks import same
 
-EDGE_BYTES = 12
+EDGE_BYTES, PASS_BYTES = 12, 20
 NO_EDGES = Edges(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, np.float32))
 _FAN_IN = 4
 _MOST_EDGES_PER_TASK = 2**21
 
 
-def take(edges: Edges, chosen: Array | slice) -> Edges:
-    return Edges(*(part[chosen] for part in edges))
+class Passes(NamedTuple):
+    """Edges between sets of nodes, each with the two nodes at its ends."""
+
+    sources: Array
+    targets: Array
+    weights: Array
+    source_nodes: Array
+    target_nodes: Array
+
+    @classmethod
+    def of(cls, edges: Edges, set_of_node: Array) -> "Passes":
+        return cls(*renumbered(edges, set_of_node), edges.sources, edges.targets)
+
+    @property
+    def between_sets(self) -> Edges:
+        return Edges(self.sources, self.targets, self.weights)
+
+    @property
+    def between_nodes(self) -> Edges:
+        return Edges(self.source_nodes, self.target_nodes, self.weights)
 
 
-def concatenate(parts: Iterable[Edges]) -> Edges:
-    return Edges(*map(stack, zip(NO_EDGES, *parts, strict=True)))
+Links = TypeVar("Links", Edges, Passes)
+
+
+def take(edges: Links, chosen: Array | slice) -> Links:
+    return edges._make(part[chosen] for part in edges)
+
+
+def concatenate(parts: Iterable[Links]) -> Links:
+    return stack_rows(list(parts) or [NO_EDGES])
 
 
 def renumbered(edges: Edges, numbers: Array) -> Edges:
@@ -53,13 +80,13 @@ def singletons(n_nodes: int) -> Array:
     return np.arange(n_nodes, dtype=np.int32)
 
 
-def components(edges: Edges, n_nodes: int) -> tuple[Array, int]:
+def components(edges: Edges | Passes, n_nodes: int) -> tuple[Array, int]:
     """Return each node's connected component, and their number."""
     join(parents := singletons(n_nodes), edges.sources, edges.targets)
     return number_sets(parents)
 
 
-def spanning_edges(edges: Edges, n_nodes: int) -> Array:
+def spanning_edges(edges: Edges | Passes, n_nodes: int) -> Array:
     """Return the positions of the minimum spanning forest's edges, lightest first (Kruskal).
 
     Of equal edges the earlier is preferred.
@@ -68,7 +95,7 @@ def spanning_edges(edges: Edges, n_nodes: int) -> Array:
     return order[join(singletons(n_nodes), edges.sources[order], edges.targets[order])]
 
 
-def merge(n_nodes: int, *parts: Edges) -> Edges:
+def merge(n_nodes: int, *parts: Links) -> Links:
     """Return the sorted minimum spanning forest of several lists of edges."""
     edges = concatenate(parts)
     advance(edges=len(edges.weights))
@@ -80,8 +107,8 @@ def merge(n_nodes: int, *parts: Edges) -> Edges:
 
 
 def reduce_forests(
-    runtime: Runtime, forests: Blocks, n_edges: int, n_nodes: int, known: Edges
-) -> Edges:
+    runtime: Runtime, forests: Blocks, n_edges: int, n_nodes: int, known: Links
+) -> Links:
     """Merge blocks of at most `n_edges` edges four at a time, and the last few on the driver.
 
     The driver adds the edges that it has `known`.
@@ -92,9 +119,10 @@ def reduce_forests(
         members = np.minimum(np.arange(count * _FAN_IN), len(forests) - 1).reshape(count, -1)
         n_edges = min(_FAN_IN * n_edges, n_nodes)
         groups = map(forests.select, members.T)
-        forests = runtime.keep(merge, n_nodes, *groups, nbytes=count * n_edges * EDGE_BYTES)
+        nbytes = count * n_edges * sum(part.itemsize for part in known)
+        forests = runtime.keep(merge, n_nodes, *groups, nbytes=nbytes)
     waiting = [known]
-    for forest in runtime.stream(Edges._make, forests):
+    for forest in runtime.stream(same, forests, each_bytes=n_edges * PASS_BYTES):
         waiting.append(forest)
         if sum(len(edges.weights) for edges in waiting) > 1.5 * n_nodes:
             waiting = [merge(n_nodes, *waiting)]

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, Matrix, spans
+from scaleclust.core.arrays import Array, Matrix, spans, take_rows
 from scaleclust.engines.linkage.forest_kernels import weigh_pairs
 from scaleclust.kernels import kmeans
 from scaleclust.neighbors.exact import is_dense_euclidean
-from scaleclust.neighbors.metrics import Space, pairwise_distances
+from scaleclust.neighbors.metrics import Space, as_lengths, pairwise_distances
 from scaleclust.runtime import Blocks, Rows, Runtime
 
 
@@ -22,7 +22,12 @@ class Points(NamedTuple):
     radii: Array
 
     def take(self, chosen: Array | slice) -> "Points":
-        return Points(*(part[chosen] for part in self))
+        return take_rows(self, chosen)
+
+    def of(self, nodes: Array) -> "Points":
+        """Return the points of these nodes, which must all be here."""
+        order = np.argsort(self.nodes, kind="stable")
+        return self.take(order[np.searchsorted(self.nodes, nodes, sorter=order)])
 
 
 class Weigher(NamedTuple):
@@ -33,6 +38,12 @@ class Weigher(NamedTuple):
         """Return the weight of every edge from one set of points to another."""
         distances = self.space.in_metric_units(self._distances(left.rows, right.rows))
         return weigh_pairs(distances, left.radii, right.radii, self.alpha)
+
+    def squared_reach(self, radii: Array) -> Array:
+        """Return the squared Euclidean distances of prepared rows that weigh as these radii do."""
+        metric = self.space.metric
+        unit = as_lengths(metric, self.space.in_metric_units(np.ones(1, np.float32)))
+        return np.square(as_lengths(metric, np.float32(self.alpha) * radii) / unit)
 
     def _distances(self, left: Any, right: Any) -> Array:
         if not is_dense_euclidean(self.space.search_metric, left):

@@ -3,8 +3,6 @@
 Recall is an average. The misses gather at outliers, whose radii are also the tree's greatest.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from scaleclust.core.arrays import Array
@@ -28,13 +26,13 @@ def outliers(nodes: Nodes) -> Array:
 
 def remeasured(
     runtime: Runtime, nodes: Nodes, counts: Array, min_samples: int, width: int
-) -> tuple[Nodes, Edges]:
-    """Return the nodes with their outliers' true radii, and the edges to those ones' neighbours."""
+) -> tuple[Array, Edges]:
+    """Return the radii, with the outliers' true ones, and the edges to the outliers' neighbours."""
     space, alpha = nodes.weigh
     far = outliers(nodes)
     far = np.sort(far[forests.rising_order(nodes.radii[far])[-_MOST_NODES:]])
     if not len(far):
-        return nodes, forests.NO_EDGES
+        return nodes.radii, forests.NO_EDGES
     lists = empty_lists(len(far), width)
     with runtime.stage("outliers", len(nodes)):
         arguments = (nodes.fetch(runtime, far), space.search_metric, width)
@@ -43,7 +41,7 @@ def remeasured(
     lists = Lists(lists.nodes, space.in_metric_units(lists.distances))
     radii = nodes.radii.copy()
     radii[far] = forest_kernels.core_radii(lists, counts[far], counts, min_samples)
-    return replace(nodes, radii=radii), forests.listed_edges(far, lists, radii, alpha)
+    return radii, forests.listed_edges(far, lists, radii, alpha)
 
 
 def _nearest_in_block(points: Points, queries: Points, metric: str, width: int) -> Lists:

@@ -6,19 +6,21 @@ into groups at its oldest merges, a skeleton of the nodes proposes bridges betwe
 the ends of each bridge take turns to move to the best node of their group.
 """
 
-from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from scaleclust.core.arrays import Array, generator, group_by, stack
-from scaleclust.core.events import advance
+from scaleclust.core.arrays import Array, generator, stack
 from scaleclust.engines.linkage import forest_kernels as kernels
 from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage.all_pairs import TILE, tile_trees
+from scaleclust.engines.linkage.basins import Basins
+from scaleclust.engines.linkage.forests import Passes
 from scaleclust.engines.linkage.nodes import Nodes, Points, Weigher
 from scaleclust.engines.linkage.outliers import outliers
+from scaleclust.engines.linkage.partners import best_partners
 from scaleclust.graphs.kernels import Edges
 from scaleclust.neighbors.build import EXACT_NODES, build_graph
 from scaleclust.neighbors.kernels import Lists
@@ -36,78 +38,101 @@ _SPANNING_TREES = 6
 _MOVES = 3
 _COMPARISONS_PER_NODE = 32
 _FREE_COMPARISONS = 4e6
-_MATRIX_VALUES = 2**18
+_MOST_BRIDGES = 4096
+"""Every task is sent their ends, so beyond this many only a first spanning tree's are moved."""
 
 
 class Groups(NamedTuple):
-    of_node: Array
+    of_basin: Array
     count: int
 
 
-def repaired(runtime: Runtime, nodes: Nodes, forest: Edges, seed: int) -> Edges:
-    """Return a sorted spanning tree, none of whose merges is higher than in a sorted forest."""
-    rng = generator(seed, "skeleton")
-    with runtime.stage("repair"):
-        tree = forest
-        if len(forest.weights) < len(nodes) - 1:
-            groups = Groups(*forests.components(forest, len(nodes)))
-            tree = forests.merge(len(nodes), forest, _bridges(runtime, nodes, groups, rng))
-        for _ in range(_MOST_ROUNDS):
-            heights, groups = tree.weights, _between_oldest_merges(tree, nodes.radii)
-            tree = forests.merge(len(nodes), tree, _bridges(runtime, nodes, groups, rng))
-            if (heights - tree.weights).max(initial=0) <= _SETTLED * heights.max(initial=0):
-                break
-    return tree
+class Repair:
+    """Adds to a sorted forest of passes, until it is a sorted tree that spans the basins."""
 
+    def __init__(self, runtime: Runtime, nodes: Nodes, basins: Basins, seed: int) -> None:
+        self._runtime, self._nodes, self._basins, self._seed = runtime, nodes, basins, seed
+        self._n_basins, self._mode_radii = len(basins.modes), nodes.radii[basins.modes]
 
-def connected(runtime: Runtime, nodes: Nodes, forest: Edges, seed: int) -> Edges:
-    """Return a sorted spanning tree that keeps every edge of a forest."""
-    with runtime.stage("repair"):
-        groups = Groups(*forests.components(forest, len(nodes)))
-        bridges = _bridges(runtime, nodes, groups, generator(seed, "skeleton"))
-        needed = forests.spanning_edges(forests.renumbered(bridges, groups.of_node), groups.count)
-        return forests.merge(len(nodes), forest, forests.take(bridges, needed))
+    def lowered(self, forest: Passes) -> Passes:
+        """Return a tree none of whose merges is higher than in the forest."""
+        saved, save = self._runtime.progress("repair")
+        tree, step = saved[0] if saved else (forest, 0)
+        with self._runtime.stage("repair"):
+            while step <= _MOST_ROUNDS:
+                heights = tree.weights
+                groups = self._between_oldest_merges(tree) if step else self._pieces(tree)
+                tree = forests.merge(self._n_basins, tree, self._bridges(groups, step))
+                is_last = step and self._has_settled(heights, tree.weights)
+                step = _MOST_ROUNDS + 1 if is_last else step + 1
+                save((tree, step))
+        return tree
 
+    def connected(self, forest: Passes) -> Passes:
+        """Return a tree that keeps every edge of the forest."""
+        with self._runtime.stage("repair"):
+            groups = self._pieces(forest)
+            bridges = self._bridges(groups, 0)
+            links = forests.renumbered(bridges.between_sets, groups.of_basin)
+            needed = forests.take(bridges, forests.spanning_edges(links, groups.count))
+            return forests.merge(self._n_basins, forest, needed)
 
-def _between_oldest_merges(tree: Edges, radii: Array) -> Groups:
-    ages = kernels.persistence(tree, radii)
-    (old,) = np.nonzero(ages > _YOUNG * ages.max(initial=0))
-    trusted = np.ones(len(ages), bool)
-    trusted[old[forests.rising_order(ages[old])[-_DOUBTED_MERGES:]]] = False
-    return Groups(*forests.components(forests.take(tree, trusted), len(radii)))
+    @cached_property
+    def _outliers(self) -> Array:
+        return outliers(self._nodes)
 
+    def _has_settled(self, before: Array, after: Array) -> bool:
+        top = before.max(initial=self._nodes.radii.max())
+        return bool((before - after).max(initial=0) <= _SETTLED * top)
 
-def _bridges(runtime: Runtime, nodes: Nodes, groups: Groups, rng: Generator) -> Edges:
-    """Return short edges that connect all the groups."""
-    if groups.count == 1:
-        return forests.NO_EDGES
-    proposed = _proposals(runtime, nodes, groups, rng)
-    # Each bridge sets out in both directions.
-    chosen = forests.take(proposed, _worth_moving(proposed, groups))
-    found, ends, across = [proposed], np.concatenate(chosen[:2]), np.concatenate(chosen[1::-1])
-    for _ in range(_MOVES):
-        found.append(_best_partners(runtime, nodes, groups, ends, groups.of_node[across]))
-        across, ends = found[-1][:2]
-    return forests.concatenate(found)
+    def _pieces(self, forest: Passes) -> Groups:
+        return Groups(*forests.components(forest, self._n_basins))
 
+    def _between_oldest_merges(self, tree: Passes) -> Groups:
+        ages = kernels.persistence(tree.between_sets, self._mode_radii)
+        (old,) = np.nonzero(ages > _YOUNG * ages.max(initial=0))
+        trusted = np.ones(len(ages), bool)
+        trusted[old[forests.rising_order(ages[old])[-_DOUBTED_MERGES:]]] = False
+        return self._pieces(forests.take(tree, trusted))
 
-def _proposals(runtime: Runtime, nodes: Nodes, groups: Groups, rng: Generator) -> Edges:
-    """Return edges between groups, from a sample of the nodes and each group's densest."""
-    found, pieces = [], groups
-    while len(modes := kernels.least_in_groups(nodes.radii, *pieces)) > EXACT_NODES:
-        found.append(_edges_to_nearest(runtime, nodes, modes, int(rng.integers(2**31))))
-        joined = forests.renumbered(forests.concatenate(found), groups.of_node)
-        piece_of_group, count = forests.components(joined, groups.count)
-        pieces = Groups(piece_of_group[groups.of_node], count)
-    # Clusters may truly merge by way of an outlier, which an even sample would seldom hold.
-    even = rng.choice(len(nodes), min(_SKELETON, len(nodes)), replace=False).astype(np.int32)
-    sample = np.append(even, rng.permutation(outliers(nodes))[: _SKELETON // 2])
-    skeleton = nodes.fetch(runtime, rng.permutation(np.union1d(modes, sample)))
-    # Each tile is a sample of its own, so its tree offers other bridges than the rest do.
-    tiles = [skeleton.take(span) for span in forests.tiles(len(skeleton.nodes), TILE)]
-    left, right = (Blocks(tiles[i] for i in side) for side in np.triu_indices(len(tiles)))
-    edges = forests.concatenate([*found, *runtime.map(_tile_tree, left, right, nodes.weigh)])
-    return forests.take(edges, groups.of_node[edges.sources] != groups.of_node[edges.targets])
+    def _bridges(self, groups: Groups, step: int) -> Passes:
+        """Return short edges that connect all the groups."""
+        if groups.count == 1:
+            return self._basins.passes(forests.NO_EDGES)
+        runtime, nodes, of_node = self._runtime, self._nodes, groups.of_basin[self._basins.of_node]
+        edges, skeleton = self._proposals(groups, of_node, generator(self._seed, "skeleton", step))
+        edges = forests.take(edges, of_node[edges.sources] != of_node[edges.targets])
+        chosen = forests.take(edges, _worth_moving(edges, of_node, groups.count))
+        # Each bridge sets out in both directions.
+        found, ends, across = [edges], np.concatenate(chosen[:2]), np.concatenate(chosen[1::-1])
+        is_at_hand = np.isin(ends, skeleton.nodes).all()
+        points = skeleton.of(ends) if is_at_hand else nodes.fetch(runtime, ends)
+        for _ in range(_MOVES):
+            moved, points = best_partners(runtime, nodes, of_node, points, of_node[across])
+            found.append(moved)
+            across = moved.sources
+        return self._basins.passes(forests.concatenate(found))
+
+    def _proposals(self, groups: Groups, of_node: Array, rng: Generator) -> tuple[Edges, Points]:
+        """Return edges among a skeleton: a sample of the nodes, and each group's densest."""
+        runtime, nodes, found, pieces = self._runtime, self._nodes, [], groups
+        while len(modes := self._densest(pieces)) > EXACT_NODES:
+            found.append(_edges_to_nearest(runtime, nodes, modes, int(rng.integers(2**31))))
+            joined = forests.renumbered(forests.concatenate(found), of_node)
+            piece_of_group, count = forests.components(joined, groups.count)
+            pieces = Groups(piece_of_group[groups.of_basin], count)
+        # Clusters may truly merge by way of an outlier, which an even sample would seldom hold.
+        even = rng.choice(len(nodes), min(_SKELETON, len(nodes)), replace=False).astype(np.int32)
+        far = rng.choice(self._outliers, min(_SKELETON // 2, len(self._outliers)), replace=False)
+        skeleton = nodes.fetch(runtime, rng.permutation(np.union1d(modes, np.append(even, far))))
+        # Each tile is a sample of its own, so its tree offers other bridges than the rest do.
+        tiles = [skeleton.take(span) for span in forests.tiles(len(skeleton.nodes), TILE)]
+        left, right = (Blocks(tiles[i] for i in side) for side in np.triu_indices(len(tiles)))
+        found += runtime.map(_tile_tree, left, right, nodes.weigh)
+        return forests.concatenate(found), skeleton
+
+    def _densest(self, groups: Groups) -> Array:
+        return self._basins.modes[kernels.least_in_groups(self._mode_radii, *groups)]
 
 
 def _tile_tree(left: Points, right: Points, weigh: Weigher) -> Edges:
@@ -129,49 +154,15 @@ def _edges_to_nearest(runtime: Runtime, nodes: Nodes, modes: Array, seed: int) -
     )
 
 
-def _worth_moving(bridges: Edges, groups: Groups) -> Array:
+def _worth_moving(bridges: Edges, of_node: Array, n_groups: int) -> Array:
     """Choose the bridges of the groups' own spanning tree, then the nearest misses of it."""
-    links = forests.renumbered(bridges, groups.of_node)
-    order, chosen = np.arange(len(links.weights)), []
-    sizes = np.bincount(groups.of_node)
+    links = forests.renumbered(bridges, of_node)
+    order, chosen, sizes = np.arange(len(links.weights)), [], np.bincount(of_node)
     costs = sizes[links.sources] + sizes[links.targets]
-    budget = max(_COMPARISONS_PER_NODE * len(groups.of_node), _FREE_COMPARISONS)
-    while len(order) and budget > 0 and len(chosen) < _SPANNING_TREES:
-        tree = order[forests.spanning_edges(forests.take(links, order), groups.count)][::-1]
+    budget = max(_COMPARISONS_PER_NODE * len(of_node), _FREE_COMPARISONS)
+    most_trees = np.clip(_MOST_BRIDGES // n_groups, 1, _SPANNING_TREES)
+    while len(order) and budget > 0 and len(chosen) < most_trees:
+        tree = order[forests.spanning_edges(forests.take(links, order), n_groups)][::-1]
         chosen.append(tree[np.cumsum(costs[tree]) <= budget])
         budget, order = budget - costs[tree].sum(), np.setdiff1d(order, tree)
     return np.concatenate(chosen)
-
-
-def _best_partners(
-    runtime: Runtime, nodes: Nodes, groups: Groups, ends: Array, wanted: Array
-) -> Edges:
-    """Return the lightest edge from each of some nodes into the group wanted for it."""
-    wanted, ends = np.unique(np.stack([wanted, ends]), axis=1)
-    best = Edges(ends, np.empty_like(ends), np.full(len(ends), np.inf, np.float32))
-    arguments = (nodes.per_block(groups.of_node), nodes.fetch(runtime, ends), wanted, nodes.weigh)
-    for partners, weights in runtime.stream(_search_block, nodes.blocks, *arguments):
-        better = weights < best.weights
-        best.targets[better], best.weights[better] = partners[better], weights[better]
-    return best
-
-
-def _search_block(
-    points: Points, group_of_point: Array, queries: Points, wanted: Array, weigh: Weigher
-) -> tuple[Array, Array]:
-    partners, least = np.zeros_like(wanted), np.full(len(wanted), np.inf, np.float32)
-    for asking, members in _meetings(wanted, group_of_point):
-        weights = weigh(queries.take(asking), points.take(members))
-        partners[asking], least[asking] = points.nodes[members[weights.argmin(1)]], weights.min(1)
-        advance(edges=weights.size)
-    return partners, least
-
-
-def _meetings(wanted: Array, group_of_point: Array) -> Iterator[tuple[slice, Array]]:
-    """Yield runs of queries that want one group, each with that group's points."""
-    members = group_by(group_of_point, int(wanted[-1]) + 1)
-    runs = np.unique(wanted, return_index=True, return_counts=True)
-    for group, first, count in zip(*runs, strict=True):
-        if size := len(members[group]):
-            for span in forests.tiles(int(count), max(_MATRIX_VALUES // size, 16)):
-                yield slice(first + span.start, first + span.stop), members[group]
