@@ -11,9 +11,13 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import scaleclust as sc
+from scaleclust.core.arrays import even_bounds
 from scaleclust.engines.linkage import boruvka, forests, repair
+from scaleclust.engines.linkage.nodes import Nodes, Weigher
+from scaleclust.engines.linkage.partners import best_partners
 from scaleclust.graphs.kernels import Edges
-from scaleclust.runtime import Blocks, Runtime
+from scaleclust.neighbors.metrics import Space
+from scaleclust.runtime import Blocks, Runtime, load_rows
 from tests.oracles.linkage import edge_weights, heights_of, minimax, true_heights
 
 ALPHAS = [1, 2**0.5]
@@ -189,3 +193,34 @@ def test_an_approximate_graph_cannot_give_an_exact_tree(monkeypatch):
 def test_settings_that_cannot_be_met(parameters, message):
     with pytest.raises(sc.ParameterError, match=message):
         tree_of(noisy_blobs(50, 12), **parameters)
+
+
+def test_the_tree_is_built_once_for_each_fit():
+    model = sc.RobustSingleLinkage().fit(noisy_blobs(100, 2))
+    assert model.tree_ is model.tree_
+    assert model.fit(noisy_blobs(50, 2)).tree_.n_rows == 50
+
+
+@pytest.mark.parametrize(
+    ("metric", "container"),
+    [
+        ("euclidean", np.asarray),
+        ("cosine", np.asarray),
+        ("hellinger", np.asarray),
+        ("cosine", sparse.csr_array),
+    ],
+)
+def test_best_partners_are_the_lightest_of_their_groups(metric, container, monkeypatch):
+    monkeypatch.setattr("scaleclust.runtime.rows.block_bounds", lambda n, _: even_bounds(n, 64))
+    X, everyone = abs(noisy_blobs(300, 9)), np.arange(300, dtype=np.int32)
+    radii = tree_of(X, metric=metric, min_samples=20).core_radii
+    weigh, groups = Weigher(Space.fit(metric, container(X), X.max()), 1.5), everyone % 40
+    with Runtime.start("linkage") as runtime:
+        nodes = Nodes(load_rows(runtime, container(X)), everyone, radii, weigh)
+        points = nodes.fetch(runtime, everyone)
+        edges, partners = best_partners(runtime, nodes, groups, points, (groups + 1) % 40)
+    allowed = groups == (groups[edges.sources, None] + 1) % 40
+    weights = np.where(allowed, weigh(points, points)[edges.sources], np.inf)
+    np.testing.assert_allclose(edges.weights, weights.min(axis=1), rtol=1e-4)
+    np.testing.assert_allclose(edges.weights, weights[everyone, edges.targets], rtol=1e-4)
+    assert (partners.rows != points.rows[edges.targets]).sum() == 0
