@@ -1,31 +1,29 @@
 """A fit from start to end: survey the rows, search on a sample, run EM on all rows, label them."""
 
-import warnings
-from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.core.errors import ScaleclustWarning
-from scaleclust.engines.base import label_blocks
 from scaleclust.engines.clustering import Clustering
-from scaleclust.engines.mixture.em import Fit, Flaw, Problem, has_converged
-from scaleclust.engines.mixture.fitted import FittedMixture, label_rows
+from scaleclust.engines.fitting import Start
+from scaleclust.engines.mixture.em import Fit, Flaw, Problem
+from scaleclust.engines.mixture.finishing import Job, finish
 from scaleclust.engines.mixture.frame import Frame, survey, without_dependent_columns
 from scaleclust.engines.mixture.inputs import read_partition, read_weights
-from scaleclust.engines.mixture.models import models_named
+from scaleclust.engines.mixture.models import Model, models_named
 from scaleclust.engines.mixture.passes import Data, fits_from_labels, run_em
-from scaleclust.engines.mixture.samples import Sample, draw_pool, pool_size
+from scaleclust.engines.mixture.samples import SURVEY_ROWS, Sample, draw_pool, pool_size
 from scaleclust.engines.mixture.search import Choices, find_finalists
-from scaleclust.engines.mixture.shortfalls import shortfalls
 from scaleclust.engines.mixture.table import Table
+from scaleclust.quality.agreement import Overlaps
 from scaleclust.runtime import Blocks, Rows, Runtime
+from scaleclust.runtime.outputs import gathered
 
 if TYPE_CHECKING:
     from scaleclust.engines.mixture.estimator import GaussianMixture
 
-_SURVEY_ROWS = 4096
 _SINGLE_POOL = (2**15, 1 / 16)
 """With one candidate the search only finds a start: it gets these rows, or this share if more."""
 _COVARIANCE_COPIES = 12
@@ -34,30 +32,70 @@ _COVARIANCE_COPIES = 12
 def fit_mixture(
     runtime: Runtime, rows: Rows, asked: "GaussianMixture", init_labels: Any, sample_weight: Any
 ) -> Clustering:
-    weights, weight_factor = read_weights(sample_weight, rows.n_rows)
     labels, n_clusters = read_partition(init_labels, rows.n_rows, asked.n_clusters)
     choices = _choices(asked, n_clusters)
+    job = _surveyed(runtime, rows, asked, choices, sample_weight, has_start=labels is not None)
+    finalists, job.table.entries = runtime.checkpoint(
+        "finalists", partial(_finalists, job, choices, labels)
+    )
+    fit, wins = run_em(runtime, job.data, finalists, job.table)
+    return finish(job, fit, wins, keep_order=labels is not None)
+
+
+def continue_mixture(
+    runtime: Runtime, rows: Rows, asked: "GaussianMixture", start: Start, sample_weight: Any
+) -> Clustering:
+    """Run EM from the carried clusters. The fresh fit stands if it is the same, or sounder."""
+    fresh, count = start.fresh, int(start.labels.max()) + 1
+    if asked.n_clusters not in (None, count) or _are_same(start.labels, gathered(fresh.labels)):
+        return fresh
+    # The fresh fit's own survey, so that the scores in its table compare with this fit's.
+    choices = _choices(asked, asked.n_clusters)
+    job = _surveyed(runtime, rows, asked, choices, sample_weight, has_start=False)
+    job.table.inherit(fresh.model["bic_table"])
+    codes = [start.earlier.model["code"], fresh.model["code"]]
+    usual = models_named(codes)
+    # A cluster too small for a covariance of its own can still stand in a simpler model.
+    for models in (usual, [model for model in choices.models if model not in usual]):
+        if not choices.is_single:
+            models = [model for model in models if job.table.admits(model, count, rows.n_rows)]
+        if models:
+            fits = _from_labels(job, start.labels, count, models)
+            fit, wins = run_em(runtime, job.data, fits, job.table)
+            if fit.flaw != Flaw.COLLAPSED or fresh.diagnostics["collapsed"]:
+                return finish(job, fit, wins, keep_order=True)
+    return fresh
+
+
+def _are_same(labels: Array, others: Array) -> bool:
+    """Return whether two labellings differ only in the numbers of their clusters."""
+    left, right, _ = Overlaps.of(labels, others)
+    is_one_to_one = len(left) == len(np.unique(left)) == len(np.unique(right))
+    return is_one_to_one and np.array_equal(left < 0, right < 0)
+
+
+def _surveyed(
+    runtime: Runtime,
+    rows: Rows,
+    asked: "GaussianMixture",
+    choices: Choices,
+    sample_weight: Any,
+    *,
+    has_start: bool,
+) -> Job:
+    def look() -> tuple[Sample, Frame]:
+        with runtime.stage("survey"):
+            pool = draw_pool(runtime, rows, weights, size, asked.seed)
+            return pool, _frame(runtime, data, pool, asked, choices)
+
+    weights, factor = read_weights(sample_weight, rows.n_rows)
+    size = _pool_rows(runtime, rows, choices, has_start=has_start)
     with runtime.stage("survey"):
-        size = _pool_rows(runtime, rows, choices, has_start=labels is not None)
         data = Data(rows, _weight_blocks(runtime, rows, weights))
-        pool = draw_pool(runtime, rows, weights, size, asked.seed)
-        frame = _frame(runtime, data, pool, asked, choices)
-    problem = _problem(asked, frame, rows.n_rows, weights, has_fixed_count=n_clusters is not None)
-    table = Table(problem)
-    with runtime.stage("search"):
-        if labels is None:
-            fitted_pool = Sample(frame.select(pool.rows), pool.weights)
-            finalists = find_finalists(runtime, fitted_pool, choices, table)
-        else:
-            finalists = _given_start(runtime, data, labels, choices, table)
-    with runtime.stage("em"):
-        fit, wins = run_em(runtime, data, finalists, table)
-    for message in shortfalls(fit, problem, asked.max_clusters):
-        warnings.warn(message, ScaleclustWarning, stacklevel=5)
-    with runtime.stage("label", rows.n_rows):
-        fitted = _finished(fit, wins, pool, problem, keep_order=labels is not None)
-        per_row = label_blocks(runtime, rows, label_rows, fitted, asked.min_confidence)
-    return _clustering(per_row, fitted, fit, table, weight_factor)
+    pool, frame = runtime.checkpoint("survey", look)
+    is_fixed = choices.n_clusters is not None
+    table = Table(_problem(asked, frame, rows.n_rows, weights, has_fixed_count=is_fixed))
+    return Job(runtime, data, pool, table, factor, asked.max_clusters, asked.min_confidence)
 
 
 def _choices(asked: "GaussianMixture", n_clusters: int | None) -> Choices:
@@ -96,7 +134,7 @@ def _pool_rows(runtime: Runtime, rows: Rows, choices: Choices, *, has_start: boo
     count, d = choices.first_counts[-1], rows.n_columns
     size = pool_size(rows, count)
     if has_start:
-        size = min(size, _SURVEY_ROWS)
+        size = min(size, SURVEY_ROWS)
     elif choices.is_single:
         needed = 4 * choices.models[0].rows_needed(count, d) + 16 * count
         size = min(size, int(max(_SINGLE_POOL[0], _SINGLE_POOL[1] * rows.n_rows, needed)))
@@ -130,71 +168,26 @@ def _second(_block: Any, weights: Array) -> Array:
 def _frame(
     runtime: Runtime, data: Data, pool: Sample, asked: "GaussianMixture", choices: Choices
 ) -> Frame:
-    sample = pool.head(_SURVEY_ROWS).distinct()
+    sample = pool.head(SURVEY_ROWS).distinct()
     frame = survey(runtime, *data, sample, asked.regularization, with_box=asked.noise)
     if all(model.is_diagonal for model in choices.models):
         return frame
     return without_dependent_columns(runtime, *data, sample.rows, frame)
 
 
-def _given_start(
-    runtime: Runtime, data: Data, labels: Array, choices: Choices, table: Table
-) -> list[Fit]:
+def _finalists(job: Job, choices: Choices, labels: Array | None) -> tuple[list[Fit], Any]:
+    """Return the fits to run on all rows, and what the table holds by then."""
+    table = job.table
+    if labels is None:
+        with job.runtime.stage("search"):
+            pool = Sample(table.problem.frame.select(job.pool.rows), job.pool.weights)
+            return find_finalists(job.runtime, pool, choices, table), table.entries
     (count,), models = choices.first_counts, choices.models
     if not choices.is_single:
-        models = [m for m in models if table.admits(m, count, data.rows.n_rows)] or models[:1]
-    return fits_from_labels(runtime, data, labels, count, models, table.problem)
+        models = [m for m in models if table.admits(m, count, job.data.rows.n_rows)] or models[:1]
+    return _from_labels(job, labels, count, models), table.entries
 
 
-def _finished(
-    fit: Fit, wins: Array, pool: Sample, problem: Problem, *, keep_order: bool
-) -> FittedMixture:
-    """Number the clusters from the heaviest, and leave no gap in the labels."""
-    is_idle = wins == 0
-    order = np.arange(len(wins)) if keep_order else np.lexsort((-fit.mixture.weights, is_idle))
-    fitted = FittedMixture.of(fit.mixture.take(0, order), problem.frame)
-    if not (problem.has_fixed_count and is_idle.any()):
-        return fitted
-    sample = pool.head(max(_SURVEY_ROWS, 2 * len(wins))).distinct().rows
-    return replace(fitted, head_starts=_head_starts(fitted, sample, np.flatnonzero(is_idle[order])))
-
-
-def _head_starts(fitted: FittedMixture, sample: Array, idle: Array) -> Array:
-    """Return just enough for each idle component to win a row that its owner can spare."""
-    tiles = [(s.argmax(axis=0), s.max(axis=0), s[idle]) for s in fitted.scores(sample)]
-    owners, peaks, idle_scores = (np.concatenate(p, axis=-1) for p in zip(*tiles, strict=True))
-    head_starts = np.zeros(len(fitted.weights))
-    for component, scores in zip(idle, idle_scores, strict=True):
-        deficits = peaks - scores
-        can_go = np.bincount(owners)[owners] > 1
-        if can_go.any():
-            least = deficits[can_go].min()
-            head_starts[component] = least + 1e-6 * (1 + least)
-            taken = deficits < head_starts[component]
-            owners[taken], peaks[taken] = component, scores[taken] + head_starts[component]
-    return head_starts
-
-
-def _clustering(
-    per_row: tuple[Any, Any], fitted: FittedMixture, fit: Fit, table: Table, weight_factor: float
-) -> Clustering:
-    problem, rows = table.problem, table.rows()
-    chosen = next(row for row in rows if row["status"] == "chosen")
-    left_out = np.setdiff1d(np.arange(fitted.means.shape[1]), fitted.fitted_columns)
-    return Clustering(
-        labels=per_row[0],
-        confidence=per_row[1],
-        n_labels=len(fitted.weights),
-        arrays=fitted.arrays() | {"objectives": np.array(fit.objectives)},
-        model={"code": fitted.code, "noise_weight": fitted.noise_weight, "bic_table": rows},
-        diagnostics={
-            "covariance_type": fitted.code,
-            "log_likelihood": fit.log_likelihood / weight_factor,
-            **{name: chosen[name] for name in ("n_parameters", "bic", "icl")},
-            "n_iter": len(fit.objectives) - 1,
-            "converged": has_converged(fit.objectives, problem.tol),
-            "collapsed": fit.flaw == Flaw.COLLAPSED,
-            "candidates": len(rows),
-            "columns_left_out": left_out.tolist() or None,
-        },
-    )
+def _from_labels(job: Job, labels: Array, count: int, models: list[Model]) -> list[Fit]:
+    with job.runtime.stage("search"):
+        return fits_from_labels(job.runtime, job.data, labels, count, models, job.table.problem)

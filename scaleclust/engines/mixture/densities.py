@@ -9,7 +9,7 @@ import numpy as np
 from scaleclust.core.arrays import Array, even_bounds, spans
 from scaleclust.engines.mixture import kernels
 from scaleclust.engines.mixture.frame import Frame
-from scaleclust.engines.mixture.mixtures import Mixtures, Moments, diagonals
+from scaleclust.engines.mixture.mixtures import Mixtures, Moments
 
 _MOST_EXPANDED_COLUMNS = 40
 _ROUNDING_ALLOWED = {np.float32: 2e-3, np.float64: 1e-7}
@@ -36,7 +36,7 @@ class Densities:
 
     def __init__(self, mixtures: Mixtures, frame: Frame, dtype: Any) -> None:
         self.mixtures, self.dtype, self.origin = mixtures, dtype, frame.centre
-        self.log_peaks = mixtures.log_peaks - diagonals(mixtures.precisions) @ frame.blur / 2
+        self.log_peaks = mixtures.log_peaks - mixtures.precision_diagonals @ frame.blur / 2
         self.bounds, self.is_diagonal = mixtures.bounds, mixtures.model.is_diagonal
         with np.errstate(divide="ignore"):
             self.backgrounds = np.log(mixtures.noise_weights) - frame.log_volume
@@ -159,21 +159,32 @@ class Whitened(Densities):
         tile, whitened = buffer.reshape(2, len(self.origin), len(rows))
         kernels.load_tile(_read_only(rows), self.origin.astype(self.dtype), tile)
         scores = self.log_peaks.astype(self.dtype)[:, None].repeat(len(rows), axis=1)
-        panels = spans(even_bounds(len(tile), _PANEL))
-        for whitener, offsets, own in zip(self.whiteners, self.offsets, scores, strict=True):
-            if self.is_diagonal:
-                np.multiply(tile, whitener[:, None], out=whitened)
-            else:
-                # Panels skip most of the zeros above the diagonal.
-                for panel in panels:
-                    np.matmul(whitener[panel, : panel.stop], tile[: panel.stop], whitened[panel])
-            kernels.subtract_half_squares(whitened, offsets, own)
-        return scores
+        if not self.mixtures.model.is_proportional:
+            for whitener, offsets, own in zip(self.whiteners, self.offsets, scores, strict=True):
+                self._whiten(tile, whitener, whitened)
+                kernels.subtract_half_squares(whitened, offsets, own)
+            return scores
+        # The rows are whitened once for each mixture, and only rescaled for each component.
+        narrowings = self.mixtures.narrowings.astype(self.dtype)[:, None]
+        offsets, halves = self.offsets / narrowings, np.zeros_like(scores)
+        for own in spans(self.bounds):
+            self._whiten(tile, self.whiteners[own.start], whitened)
+            for component in range(own.start, own.stop):
+                kernels.subtract_half_squares(whitened, offsets[component], halves[component])
+        return scores + narrowings**2 * halves
+
+    def _whiten(self, tile: Array, whitener: Array, out: Array) -> None:
+        if self.is_diagonal:
+            np.multiply(tile, whitener[:, None], out=out)
+            return
+        # Panels skip most of the zeros above the diagonal.
+        for panel in spans(even_bounds(len(tile), _PANEL)):
+            np.matmul(whitener[panel, : panel.stop], tile[: panel.stop], out[panel])
 
 
 def prepare(mixtures: Mixtures, frame: Frame, *, precise: bool = False) -> Densities:
     """Return the fastest evaluation whose rounding errors are harmless for these mixtures."""
-    precisions = diagonals(mixtures.precisions)
+    precisions = mixtures.precision_diagonals
     # `cancelling` is the size of the terms that cancel for a typical row of a component.
     skews = (precisions * mixtures.variances).sum(axis=1)
     reach = (skews + (precisions * mixtures.means**2).sum(axis=1)).max()

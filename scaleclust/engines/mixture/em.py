@@ -40,6 +40,11 @@ class Expectation(NamedTuple):
     moments: Moments
     tally: Tally
 
+    def plus(self, other: "Expectation") -> "Expectation":
+        return Expectation(
+            self.moments + other.moments, Tally(*map(np.add, self.tally, other.tally))
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
@@ -152,7 +157,7 @@ def assess(
 ) -> list[Fit]:
     """Return a record of each mixture, given the tally of its last E-step."""
     # 1 / precision is a column's variance given the others. The floor alone would make it 1 floor.
-    flatness = (diagonals(mixtures.precisions) * problem.frame.floor).sum(axis=1)
+    flatness = (mixtures.precision_diagonals * problem.frame.floor).sum(axis=1)
     is_collapsed = (flatness > 0.5) | (mixtures.weights < _EMPTY_WEIGHT)
     if (
         needed := mixtures.model.rows_per_component(len(problem.frame.columns))

@@ -1,6 +1,6 @@
 """The Gaussian mixture's parameters and results."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
@@ -14,6 +14,7 @@ from scaleclust.engines.base import Engine, label_blocks
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.fitting import Start
 from scaleclust.engines.mixture.models import models_named
+from scaleclust.neighbors.familiarity import Familiarity
 from scaleclust.runtime import Rows, Runtime
 from scaleclust.runtime.outputs import deliver
 
@@ -99,14 +100,9 @@ class GaussianMixture(Engine):
         return fit_mixture(runtime, rows, self, **inputs)
 
     def _continue(self, runtime: Runtime, rows: Rows, start: Start, **inputs: Any) -> Clustering:
-        """Run EM from the earlier clusters, in the earlier covariance model."""
-        settings = replace(self, covariance_type=start.earlier.model["code"], n_clusters=None)
-        warm = settings._cluster(runtime, rows, **inputs | {"init_labels": start.labels})
-        return (
-            start.fresh
-            if warm.diagnostics["collapsed"] > start.fresh.diagnostics["collapsed"]
-            else warm
-        )
+        from scaleclust.engines.mixture.algorithm import continue_mixture
+
+        return continue_mixture(runtime, rows, self, start, inputs["sample_weight"])
 
     def _pictures(self) -> list[Picture]:
         lines: dict[str, tuple[list[float], list[float]]] = {}
@@ -123,8 +119,10 @@ class GaussianMixture(Engine):
     def _predict(self, runtime: Runtime, rows: Rows, **inputs: Any) -> tuple[Any, Any]:
         from scaleclust.engines.mixture.fitted import label_rows
 
+        stored = self._clustering.model.get("familiarity")
+        arguments = (self._mixture, self._threshold, stored and Familiarity(*stored))
         with runtime.stage("label", rows.n_rows):
-            return label_blocks(runtime, rows, label_rows, self._mixture, self._threshold)
+            return label_blocks(runtime, rows, label_rows, *arguments)
 
     def predict(self, X: Any) -> Any:
         """Return the most probable cluster of each row, or -1."""

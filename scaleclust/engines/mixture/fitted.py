@@ -13,6 +13,7 @@ from scaleclust.engines.mixture.frame import Frame
 from scaleclust.engines.mixture.mixtures import Mixtures
 from scaleclust.engines.mixture.models import Model
 from scaleclust.kernels.kmeans import lowest_scores
+from scaleclust.neighbors.familiarity import Familiarity
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,16 +105,29 @@ class FittedMixture:
                 yield scores
 
 
-def label_rows(block: Matrix, fitted: FittedMixture, threshold: float) -> tuple[Array, Array]:
-    """Return each row's most probable component, or -1, and its probability."""
-    count, labels, confidence = len(fitted.weights), [], []
+def nearest_components(scores: Array, fitted: FittedMixture) -> tuple[Array, Array]:
+    """Return each row's most probable Gaussian, and its squared Mahalanobis distance from it."""
+    components, least = lowest_scores(-scores[: len(fitted.weights)])
+    return components, 2 * np.maximum(fitted.densities.log_peaks[components] + least, 0)
+
+
+def label_rows(
+    block: Matrix, fitted: FittedMixture, threshold: float, familiarity: Familiarity | None = None
+) -> tuple[Array, Array]:
+    """Return each row's most probable component, or -1, and its probability times familiarity."""
+    count, labels, confidence, squares = len(fitted.weights), [], [], []
     handicaps = -np.append(fitted.head_starts, 0)[: fitted.n_outcomes, None]
     for scores in fitted.scores(block):
         labels.append(lowest_scores(handicaps - scores)[0])
+        if familiarity:
+            squares.append(nearest_components(scores, fitted)[1])
         _normalise(scores)
         confidence.append(scores[labels[-1], np.arange(scores.shape[1])])
     best, probability = np.concatenate(labels), np.concatenate(confidence).astype(np.float32)
     best[(best == count) | (probability < threshold)] = -1
+    if familiarity:
+        # A row so far out that its distance overflows has no probability either.
+        probability = np.nan_to_num(probability * familiarity(np.log1p(np.concatenate(squares))))
     return best, probability
 
 

@@ -36,10 +36,11 @@ class Frame:
     floor: Array
     """For each fitted column, a variance that is negligible. It is added to every estimate."""
     blur: Array
-    """For each fitted column of few distinct values, the variance of rounding to them; else 0.
+    """For each fitted column of few distinct values, a sixth of its squared step; else 0.
 
-    The fit is that to values spread evenly over their rounding intervals. Otherwise a component
-    could gain without bound by sitting on one value.
+    The fit is that to values spread in a triangle up to their neighbours. Otherwise a component
+    could gain without bound by sitting on one value. An even spread over one step is too narrow:
+    two components would still fit an independent binary column better than one.
     """
     box: Array
     """The least and the greatest value of every column. Noise is uniform in between."""
@@ -105,7 +106,7 @@ def survey(
         columns,
         origin,
         regularization * widths**2 + rounding,
-        steps**2 / 12,
+        steps**2 / 6,
         np.stack([low, high]),
         bool(is_moderate and rows.dtype == np.float32 and rows.n_rows > _FLOAT32_LEAST_ROWS),
     )

@@ -161,30 +161,36 @@ def gather_members(rows: Array, mean: Array, shares: Array, least: float, out: A
 
 
 @inline_kernel
-def _rotate(first: Array, second: Array, cos: float, sin: float) -> None:
+def _rotate(rows: Array, i: int, j: int, cos: float, sin: float) -> None:
+    first, second = rows[i], rows[j]
     for index in range(len(first)):
         a, b = first[index], second[index]
         first[index], second[index] = cos * a + sin * b, cos * b - sin * a
 
 
-@kernel
-def rotate_axes(scatters: Array, precisions: Array, bounds: Array, axes: Array) -> None:
-    """Turn each pair of a mixture's axes to minimise sum(diagonal of scatter x precisions).
+@vector_kernel
+def rotate_axes(images: Array, precisions: Array, bounds: Array, axes: Array) -> None:
+    """Turn each pair of a mixture's axes to minimise sum(scatter along an axis x its precision).
 
-    The scatters are given in the basis of the axes, and turn with them.
+    `images` are each component's axes @ scatter, and turn with the axes. Unlike the scatters in
+    the basis of the axes, they change only by rows, which lie together in memory.
     """
     for index in range(len(axes)):
-        components = range(bounds[index], bounds[index + 1])
+        components, own = range(bounds[index], bounds[index + 1]), axes[index]
         for i in range(axes.shape[1]):
             for j in range(i):
                 even = odd = 0.0
                 for k in components:
+                    along_i = along_j = across = 0.0
+                    for column in range(axes.shape[1]):
+                        along_i += images[k, i, column] * own[i, column]
+                        along_j += images[k, j, column] * own[j, column]
+                        across += images[k, i, column] * own[j, column]
                     contrast = precisions[k, j] - precisions[k, i]
-                    even += contrast * (scatters[k, i, i] - scatters[k, j, j]) / 2
-                    odd += contrast * scatters[k, i, j]
+                    even += contrast * (along_i - along_j) / 2
+                    odd += contrast * across
                 angle = math.atan2(odd, even) / 2
                 cos, sin = math.cos(angle), math.sin(angle)
-                _rotate(axes[index, i], axes[index, j], cos, sin)
+                _rotate(own, i, j, cos, sin)
                 for k in components:
-                    _rotate(scatters[k, i], scatters[k, j], cos, sin)
-                    _rotate(scatters[k, :, i], scatters[k, :, j], cos, sin)
+                    _rotate(images[k], i, j, cos, sin)

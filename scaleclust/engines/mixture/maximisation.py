@@ -117,12 +117,16 @@ class _Covariances:
 
     def along_common_axes(self, scatters: Array, axes: Array) -> tuple[Array, Array]:
         """EVE and VVE: alternate with sweeps of plane rotations (Flury and Gautschi 1986)."""
-        axes, own_axes = axes.copy(), self.groups.spread(axes)
-        rotated = own_axes @ scatters @ own_axes.mT
-        variances = self.along_fixed_axes(np.abs(diagonals(rotated)))
+
+        def estimate() -> Array:
+            spreads = np.einsum("kij,kij->ki", images, self.groups.spread(axes))
+            return self.along_fixed_axes(np.abs(spreads))
+
+        axes, images = axes.copy(), self.groups.spread(axes) @ scatters
+        variances = estimate()
         for _ in range(self.steps):
-            kernels.rotate_axes(rotated, 1 / variances, self.groups.bounds, axes)
-            before, variances = variances, self.along_fixed_axes(np.abs(diagonals(rotated)))
+            kernels.rotate_axes(images, 1 / variances, self.groups.bounds, axes)
+            before, variances = variances, estimate()
             if _has_settled(before, variances):
                 break
         return _compose(self.groups.spread(axes), variances), axes

@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
 from scaleclust.core.arrays import Array, bounds_of, spans
 from scaleclust.engines.mixture.models import Model
 
 TINY = 1e-100
+_MOST_BATCHED_COLUMNS = 16
+"""With more, a call for each triangle costs less than one that takes them for full matrices."""
 
 
 @dataclass(frozen=True)
@@ -43,10 +46,24 @@ class Mixtures:
         """Lower-triangular U with U'U the inverse covariance, or its diagonal."""
         if self.model.is_diagonal:
             return self.covariances**-0.5
-        # Pivoting must not depend on the columns' units.
-        scales = self.variances**-0.5
-        correlations = self.covariances * outer(scales, scales)
-        return np.linalg.inv(np.linalg.cholesky(correlations)) * scales[:, None]
+        if not self.model.is_proportional:
+            return _whiteners(self.covariances)
+        return (
+            _whiteners(self.covariances[self.bounds[:-1]]).repeat(self.sizes, axis=0)
+            * (self.narrowings[:, None, None])
+        )
+
+    @cached_property
+    def narrowings(self) -> Array:
+        """For a proportional model, each whitener over that of its mixture's first component."""
+        firsts = self.variances[self.bounds[:-1], 0].repeat(self.sizes)
+        return np.sqrt(firsts / self.variances[:, 0])
+
+    @cached_property
+    def precision_diagonals(self) -> Array:
+        if self.model.is_diagonal:
+            return self.precisions
+        return np.einsum("kij,kij->kj", self.whiteners, self.whiteners)
 
     @cached_property
     def precisions(self) -> Array:
@@ -107,6 +124,15 @@ class Moments:
 
     def diagonal(self) -> "Moments":
         return replace(self, scatters=diagonals(self.scatters))
+
+
+def _whiteners(covariances: Array) -> Array:
+    # Pivoting must not depend on the columns' units.
+    scales = diagonals(covariances) ** -0.5
+    factors = np.linalg.cholesky(covariances * outer(scales, scales))
+    if scales.shape[1] <= _MOST_BATCHED_COLUMNS:
+        return np.linalg.inv(factors) * scales[:, None]
+    return np.stack([dtrtri(factor.T)[0].T for factor in factors]) * scales[:, None]
 
 
 def diagonals(matrices: Array) -> Array:

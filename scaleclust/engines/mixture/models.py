@@ -27,6 +27,11 @@ class Model(NamedTuple):
         return self.orientation == "I"
 
     @property
+    def is_proportional(self) -> bool:
+        """Whether all covariances are multiples of one full matrix."""
+        return self.shape == self.orientation == "E"
+
+    @property
     def can_flatten_alone(self) -> bool:
         """Whether one component can turn flat along any direction in which its rows are."""
         return self.shape == "V" and not self.is_diagonal

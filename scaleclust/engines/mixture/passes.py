@@ -1,14 +1,14 @@
 """EM on all rows. Each iteration is one pass, which every remaining candidate shares."""
 
-from collections.abc import Callable
 from functools import reduce
-from typing import Any, NamedTuple
+from operator import add
+from typing import NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, Matrix, even_bounds, spans
+from scaleclust.core.arrays import Array, Matrix
 from scaleclust.engines.mixture import kernels
-from scaleclust.engines.mixture.densities import Densities, Tally
+from scaleclust.engines.mixture.densities import Densities
 from scaleclust.engines.mixture.em import (
     Expectation,
     Fit,
@@ -24,13 +24,19 @@ from scaleclust.engines.mixture.models import Model
 from scaleclust.engines.mixture.table import Table
 from scaleclust.runtime import Blocks, Rows, Runtime
 
-_WAITING_BYTES = 150e6
-
 
 class Data(NamedTuple):
     rows: Rows
     weights: Blocks
     """An array for each block of rows, or None for weights of 1."""
+
+
+class _State(NamedTuple):
+    """By model and count: the next estimates, the latest records, and each component's wins."""
+
+    running: dict[tuple[Model, int], Fit]
+    fits: dict[tuple[Model, int], Fit]
+    wins: dict[tuple[Model, int], Array]
 
 
 def fits_from_labels(
@@ -40,7 +46,7 @@ def fits_from_labels(
     is_diagonal = all(model.is_diagonal for model in models)
     nbytes = 8 * max(model.n_values(count, len(problem.frame.columns)) for model in models)
     blocks = (data.rows.blocks, data.weights, data.rows.split(labels))
-    moments = _total(runtime, _partition, blocks, (count, is_diagonal, problem), nbytes)
+    moments = runtime.sum(_partition, *blocks, count, is_diagonal, problem, each_bytes=nbytes)
     unlabelled = problem.total_weight - moments.counts.sum()
     noise = np.array([problem.first_noise_count(moments.counts, unlabelled)])
     return [
@@ -52,34 +58,40 @@ def fits_from_labels(
 
 def run_em(runtime: Runtime, data: Data, finalists: list[Fit], table: Table) -> tuple[Fit, Array]:
     """Return the best fit, and the number of rows that each of its components wins."""
-    problem = table.problem
-    running = {fit.cell: Fit(fit.mixture) for fit in finalists}
-    fits, wins = {}, {}
-    while running:
-        mixtures = [fit.mixture for fit in running.values()]
-        found = _expect(runtime, data, [problem.densities(m) for m in mixtures], problem)
-        for (cell, fit), (_, tally) in zip(running.items(), found, strict=True):
-            history = [
-                *fit.objectives,
-                *objectives_of(tally, problem.total_weight, problem).tolist(),
-            ]
-            (fits[cell],) = assess(fit.mixture, tally, [history], problem.total_weight, problem)
-            wins[cell] = tally.wins
-        leader = min(fits.values(), key=lambda fit: fit.rank(problem))
-        running = {
-            cell: _stepped(fits[cell], expectation, problem)
-            for cell, expectation in zip(running, found, strict=True)
-            if not _has_ended(fits[cell], problem) and fits[cell].can_reach(leader, problem)
-        }
-        leader = min(fits.values(), key=lambda fit: fit.rank(problem))
-        if not running and not _has_ended(leader, problem):
-            # It was dropped behind a fit that has since collapsed. Its last E-step is redone.
-            running = {leader.cell: Fit(leader.mixture, objectives=leader.objectives[:-1])}
+    problem, (saved, save) = table.problem, runtime.progress("em")
+    state = saved[0] if saved else _State({fit.cell: Fit(fit.mixture) for fit in finalists}, {}, {})
+    with runtime.stage("em"):
+        while state.running:
+            save(state := _iterated(runtime, data, state, problem))
+    _, fits, wins = state
+    leader = min(fits.values(), key=lambda fit: fit.rank(problem))
     if finalists[0].weight:
         table.rebase(finalists[0], fits[finalists[0].cell])
     for fit in fits.values():
         table.record(fit, is_chosen=fit is leader)
     return leader, wins[leader.cell]
+
+
+def _iterated(runtime: Runtime, data: Data, state: _State, problem: Problem) -> _State:
+    running, fits, wins = state.running, dict(state.fits), dict(state.wins)
+    candidates = [problem.densities(fit.mixture) for fit in running.values()]
+    nbytes = sum(fit.mixture.covariances.nbytes for fit in running.values())
+    blocks = (data.rows.blocks, data.weights)
+    found = runtime.sum(_expect_block, *blocks, candidates, problem, each_bytes=nbytes)
+    for (cell, fit), (_, tally) in zip(running.items(), found, strict=True):
+        history = [*fit.objectives, *objectives_of(tally, problem.total_weight, problem).tolist()]
+        (fits[cell],) = assess(fit.mixture, tally, [history], problem.total_weight, problem)
+        wins[cell] = tally.wins
+    leader = min(fits.values(), key=lambda fit: fit.rank(problem))
+    running = {
+        cell: _stepped(fits[cell], expectation, problem)
+        for cell, expectation in zip(running, found, strict=True)
+        if not _has_ended(fits[cell], problem) and fits[cell].can_reach(leader, problem)
+    }
+    if not running and not _has_ended(leader, problem):
+        # It was dropped behind a fit that has since collapsed. Its last E-step is redone.
+        running = {leader.cell: Fit(leader.mixture, objectives=leader.objectives[:-1])}
+    return _State(running, fits, wins)
 
 
 def _has_ended(fit: Fit, problem: Problem) -> bool:
@@ -92,41 +104,6 @@ def _stepped(fit: Fit, expectation: Expectation, problem: Problem) -> Fit:
     return Fit(mixture, objectives=fit.objectives)
 
 
-def _expect(
-    runtime: Runtime, data: Data, candidates: list[Densities], problem: Problem
-) -> list[Expectation]:
-    nbytes = sum(densities.mixtures.covariances.nbytes for densities in candidates)
-    blocks = (data.rows.blocks, data.weights)
-    return _total(runtime, _expect_block, blocks, (candidates, problem), nbytes)
-
-
-def _total(
-    runtime: Runtime,
-    function: Callable[..., Any],
-    blocks: tuple[Blocks, ...],
-    arguments: tuple[Any, ...],
-    nbytes: float,
-) -> Any:
-    """Add up the blocks' results, of `nbytes` each. Large ones are computed a few at a time."""
-    n_blocks = len(blocks[0])
-    wave = max(int(_WAITING_BYTES / nbytes), runtime.scheduler.n_threads)
-    waves = [blocks]
-    if wave < n_blocks:
-        members = (range(span.start, span.stop) for span in spans(even_bounds(n_blocks, wave)))
-        waves = [[each.select(some) for each in blocks] for some in members]
-    results = (result for some in waves for result in runtime.stream(function, *some, *arguments))
-    return reduce(_add, results)
-
-
-def _add(total: Any, term: Any) -> Any:
-    if isinstance(total, Moments):
-        return total + term
-    return [
-        Expectation(a.moments + b.moments, Tally(*map(np.add, a.tally, b.tally)))
-        for a, b in zip(total, term, strict=True)
-    ]
-
-
 def _expect_block(
     block: Matrix, weights: Array | None, candidates: list[Densities], problem: Problem
 ) -> list[Expectation]:
@@ -134,7 +111,7 @@ def _expect_block(
         [problem.expect(piece, _weights(weights, span), densities) for densities in candidates]
         for span, piece in problem.frame.pieces(block)
     )
-    return reduce(_add, results)
+    return [reduce(Expectation.plus, parts) for parts in zip(*results, strict=True)]
 
 
 def _partition(
@@ -150,7 +127,7 @@ def _partition(
         partition_moments(piece, _weights(weights, span), labels[span], centre, count, is_diagonal)
         for span, piece in problem.frame.pieces(block)
     )
-    return reduce(_add, results)
+    return reduce(add, results)
 
 
 def _weights(weights: Array | None, span: slice) -> Array:

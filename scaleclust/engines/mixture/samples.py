@@ -7,6 +7,7 @@ import numpy as np
 from scaleclust.core.arrays import Array, generator
 from scaleclust.runtime import Rows, Runtime
 
+SURVEY_ROWS = 4096
 _POOL_ROWS = (2**9, 2**18)
 _POOL_VALUES = 2**23
 _LEAST_ROWS_PER_CLUSTER = 8

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, NamedTuple
 
 from scaleclust.core.errors import ParameterError
 from scaleclust.engines.mixture.em import Fit, Flaw, Problem
@@ -53,15 +54,22 @@ class Choices:
 
 def find_finalists(runtime: Runtime, pool: Sample, choices: Choices, table: Table) -> list[Fit]:
     """Return the few fits that deserve passes over all rows."""
+    saved, save = runtime.progress("search")
     level, started = None, set()
-    for sample in _growing_samples(pool, choices):
-        race = Race(runtime, sample, table.problem)
-        previous, level = level, _Level(race, choices, table, started)
-        if previous is None:
-            level.start(choices.first_counts)
+    for index, sample in enumerate(_growing_samples(pool, choices)):
+        if saved and index < saved[0].level:
+            continue
+        previous, level = (
+            level,
+            _Level(Race(runtime, sample, table.problem), choices, table, started),
+        )
+        if saved and index == saved[0].level:
+            level.resume(saved[0])
         else:
-            level.take_over(previous)
-        level.explore()
+            level.begin(previous)
+            save(level.state(index))
+        while level.explore():
+            save(level.state(index))
     assert level is not None
     return level.contenders(_FINALISTS)
 
@@ -88,6 +96,16 @@ def _growing_samples(pool: Sample, choices: Choices) -> Iterator[Sample]:
         size *= _GROWTH
 
 
+class _State(NamedTuple):
+    """What a checkpoint holds of a level."""
+
+    level: int
+    started: list[int]
+    beaten: list[tuple[Model, int]]
+    entries: dict[Any, Any]
+    rest: dict[str, Any]
+
+
 class _Level:
     """The best fit of each model and count on one sample, and the ways to better them."""
 
@@ -104,6 +122,18 @@ class _Level:
         """The cells whose best fit was hopeless, on this sample or a smaller one."""
         self.inherited: tuple[Model, int] | None = None
         """The leader of the smaller sample. While it leads, the beaten are not tried again."""
+        self.moves_work = 0.0
+
+    def state(self, index: int) -> _State:
+        names = ("fits", "ranks", "moved", "inherited", "moves_work")
+        rest = {name: getattr(self, name) for name in names}
+        sets = sorted(self.started), sorted(self.beaten)
+        return _State(index, *sets, self.table.entries, rest)
+
+    def resume(self, state: _State) -> None:
+        self.started.update(state.started)
+        self.beaten, self.table.entries = set(state.beaten), state.entries
+        vars(self).update(state.rest)
 
     def ranked(self) -> list[Fit]:
         return sorted(self.fits.values(), key=lambda fit: fit.rank(self.problem))
@@ -122,7 +152,11 @@ class _Level:
         leader, *others = self.best(count)
         return [leader, *(fit for fit in others if not is_hopeless(fit, leader, self.problem))]
 
-    def take_over(self, previous: "_Level") -> None:
+    def begin(self, previous: "_Level | None") -> None:
+        """Take over the contenders on the smaller sample, if there was one."""
+        if previous is None:
+            self.start(self.choices.first_counts)
+            return
         fits = previous.contenders(_PROMOTED)
         self.inherited, self.beaten = fits[0].cell, previous.beaten
         advanced = self.race.run([Fit(fit.mixture) for fit in fits], None)
@@ -136,18 +170,18 @@ class _Level:
         if len(self.choices.models) > 1:
             self._run(self._in_other_models(fit, self._moves(fit)) for fit in best)
 
-    def explore(self) -> None:
-        """Try the counts and the partitions next to the leaders', until none of them improves."""
-        work = 0.0
-        while True:
-            while counts := self._open_counts():
-                self.start(counts)
-            leaders = [fit for fit in self.ranked()[:_LEADERS] if self._is_new(fit)]
-            if not leaders or work > _MOVES_WORK:
-                return
-            work -= self.race.work
-            self._run([start for fit in leaders for start in self._neighbours(fit)])
-            work += self.race.work
+    def explore(self) -> bool:
+        """Try the counts or the partitions next to the leaders', if there are any left."""
+        if counts := self._open_counts():
+            self.start(counts)
+            return True
+        leaders = [fit for fit in self.ranked()[:_LEADERS] if self._is_new(fit)]
+        if not leaders or self.moves_work > _MOVES_WORK:
+            return False
+        self.race.work = 0.0
+        self._run([start for fit in leaders for start in self._neighbours(fit)])
+        self.moves_work += self.race.work
+        return True
 
     def _open_counts(self) -> list[int]:
         """Widen the range if the leader is at its edge, and halve any gap beside the leader."""
@@ -182,7 +216,7 @@ class _Level:
     @cached_property
     def _starts(self) -> tuple[Sample, Starts]:
         sample = self.race.sample
-        if self.fits:
+        if self.inherited:
             size = _ROWS_PER_CLUSTER * self.choices.max_clusters
             sample = sample.head(max(size, 2 * _FIRST_ROWS)).distinct()
         return sample, Starts(sample.rows, self.choices.seed, self.problem.has_noise)

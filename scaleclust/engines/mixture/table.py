@@ -9,6 +9,7 @@ from scaleclust.engines.mixture.models import CODES, Model
 
 _MOST_SEARCHED_VALUES = 2**20
 _DEVIATIONS = 5
+_PASSED_OVER = "the best of a fresh search, passed over to keep the previous run's clusters"
 _FLAWS = {
     Flaw.IDLE: "a component is the most probable for no row",
     Flaw.COLLAPSED: "a component collapsed: it is empty, or flat in some direction",
@@ -44,7 +45,7 @@ def is_too_large(model: Model, n_clusters: int, n_columns: int) -> bool:
 class Table:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self._entries: dict[tuple[Model, int], dict[str, Any]] = {}
+        self.entries: dict[tuple[Model, int], dict[str, Any]] = {}
 
     def admits(self, model: Model, n_clusters: int, n_rows: int) -> bool:
         """Return whether a candidate suits a search on `n_rows`. If not, note the reason."""
@@ -61,13 +62,15 @@ class Table:
             reason = f"in one column it is the same as {model.volume}II"
         else:
             return True
-        self._entries.setdefault((model, n_clusters), {"status": "left out", "reason": reason})
+        self.entries.setdefault((model, n_clusters), {"status": "left out", "reason": reason})
         return False
 
     def record(self, fit: Fit, *, is_chosen: bool = False) -> None:
         problem = self.problem
         status = "converged" if has_converged(fit.objectives, problem.tol) else "dropped"
         entry: dict[str, Any] = {"status": "chosen" if is_chosen else status}
+        if is_chosen:
+            self._unchoose()
         if fit.flaw:
             entry["reason"] = _FLAWS[fit.flaw]
         if fit.flaw == Flaw.COLLAPSED and not is_chosen:
@@ -78,23 +81,38 @@ class Table:
                 "ambiguity": fit.ambiguity * problem.total_weight / fit.weight,
                 "is_estimate": not np.isclose(fit.weight, problem.total_weight, rtol=1e-9, atol=0),
             }
-        self._entries[fit.cell] = entry
+        self.entries[fit.cell] = entry
+
+    def inherit(self, rows: list[dict[str, Any]]) -> None:
+        """Take in the `rows` of another search on the same data."""
+        for row in rows:
+            entry = dict(row)
+            if row["bic"] is not None:
+                entry["ambiguity"] = (row["bic"] - row["icl"]) / 2
+            self.entries[Model(*row["covariance_type"]), row["n_clusters"]] = entry
+
+    def _unchoose(self) -> None:
+        for entry in self.entries.values():
+            if entry["status"] == "chosen" and entry.get("reason") == _FLAWS[Flaw.COLLAPSED]:
+                entry |= {"status": "collapsed", "log_likelihood": None}
+            elif entry["status"] == "chosen":
+                entry |= {"status": "converged", "reason": _PASSED_OVER}
 
     def rebase(self, before: Fit, after: Fit) -> None:
         """Correct the estimates by what one fit showed on more rows: they shared its sample."""
         if before.flaw != Flaw.COLLAPSED != after.flaw:
             new, old = (full_log_likelihood(fit, self.problem) for fit in (after, before))
-            for entry in self._entries.values():
+            for entry in self.entries.values():
                 if entry.get("is_estimate"):
                     entry["log_likelihood"] += new - old
 
     def rows(self) -> list[dict[str, Any]]:
-        cells = sorted(self._entries, key=lambda cell: (cell[1], CODES.index(cell[0].code)))
+        cells = sorted(self.entries, key=lambda cell: (cell[1], CODES.index(cell[0].code)))
         return [self._row(*cell) for cell in cells]
 
     def _row(self, model: Model, n_clusters: int) -> dict[str, Any]:
         entry, count = (
-            self._entries[model, n_clusters],
+            self.entries[model, n_clusters],
             self.problem.n_parameters(model, n_clusters),
         )
         bic = icl = None

@@ -96,7 +96,7 @@ def test_1_and_16_blocks_agree(code, monkeypatch):
     in_blocks = steps(X, y, 5, code)
     assert_same_fit(in_blocks, whole)
     np.testing.assert_array_equal(in_blocks.labels_, whole.labels_)
-    monkeypatch.setattr("scaleclust.engines.mixture.passes._WAITING_BYTES", 1)
+    monkeypatch.setattr("scaleclust.runtime.runtime._DRIVER_BYTES", 1)
     assert_same_fit(steps(X, y, 5, code), in_blocks, tolerance=0)
 
 
