@@ -16,6 +16,7 @@ from scaleclust.engines.linkage.graph_forest import LocalGraph
 from scaleclust.engines.linkage.nodes import Nodes, Weigher
 from scaleclust.engines.linkage.outliers import remeasured
 from scaleclust.engines.linkage.repair import Repair
+from scaleclust.engines.linkage.repeats import typical_repeats
 from scaleclust.engines.linkage.tree import ClusterTree
 from scaleclust.graphs.kernels import Edges
 from scaleclust.neighbors import metrics
@@ -38,6 +39,16 @@ class Recipe(NamedTuple):
     split: bool
     exact: bool | None
     search: NeighborParameters
+    may_ignore_copies: bool = False
+
+    def counts_copies(self, counts: Array) -> bool:
+        """Where most rows have copies, those alone would fill the ball that measures density."""
+        can_ignore = self.may_ignore_copies and len(counts) > self.min_samples
+        return not (can_ignore and typical_repeats(counts) > 1)
+
+    def counted(self, counts: Array) -> Array:
+        """Return what each distinct row counts for towards `min_samples`."""
+        return counts if self.counts_copies(counts) else np.ones_like(counts)
 
 
 class Grown(NamedTuple):
@@ -128,6 +139,7 @@ def tree_of_graph(
         dimension=intrinsic_dimension(lengths, rows.n_columns),
         metric=graph.metric,
         exact=exact,
+        counts_copies=recipe.counts_copies(graph.counts),
     )
     return Grown(tree, nodes.first_rows, graph.space, {"route": route, "graph": graph.diagnostics})
 
@@ -138,11 +150,12 @@ def _forest(
     """Return the core radii, and the spanning forest of the edges that the graph lists."""
     local, extra, k = LocalGraph(runtime, graph), forests.NO_EDGES, recipe.min_samples
     if radii is None:
-        radii = local.core_radii(k)
+        counts = recipe.counted(graph.counts)
+        radii = local.core_radii(counts, k)
         if not _is_exact(graph):
             nodes = Nodes(rows, graph.first_rows(), radii, Weigher(graph.space, recipe.alpha))
             radii, extra = runtime.checkpoint(
-                "outliers", partial(remeasured, runtime, nodes, graph.counts, k, graph.width)
+                "outliers", partial(remeasured, runtime, nodes, counts, k, graph.width)
             )
             del nodes
     if recipe.split:
@@ -161,6 +174,7 @@ def _by_boruvka(runtime: Runtime, rows: Rows, recipe: Recipe, metric: str) -> Gr
         points = stack(runtime.map(_distinct_points, rows.blocks, rows.split(is_first), space))
         counts = np.bincount(copies.first)[first_rows].astype(np.int32)
     alpha = float(metrics.as_lengths(metric, np.array(recipe.alpha)))
+    counts_copies, counts = recipe.counts_copies(counts), recipe.counted(counts)
     order, radii, edges, dimension = boruvka_tree(
         runtime, points, counts, recipe.min_samples, alpha
     )
@@ -177,6 +191,7 @@ def _by_boruvka(runtime: Runtime, rows: Rows, recipe: Recipe, metric: str) -> Gr
             dimension=dimension,
             metric=metric,
             exact=True,
+            counts_copies=counts_copies,
         )
     return Grown(tree, first_rows, space, {"route": "k-d tree"})
 

@@ -99,4 +99,5 @@ def _shared(a: ClusterTree, b: ClusterTree, rows: tuple[Any, Any] | None) -> tup
 def _log_densities(tree: ClusterTree, radii: Array) -> Array:
     """Return log(k / (n r^d)). Copies of a row count as no denser than the densest other place."""
     lengths = as_lengths(tree.metric, np.maximum(radii, tree.least_height, dtype=np.float64))
-    return np.log(tree.min_samples / tree.n_rows) - tree.n_columns * np.log(lengths)
+    n_counted = tree.n_rows if tree.counts_copies else len(tree.radii)
+    return np.log(tree.min_samples / n_counted) - tree.n_columns * np.log(lengths)

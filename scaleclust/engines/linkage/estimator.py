@@ -143,7 +143,8 @@ class RobustSingleLinkage(GraphEngine):
             raise ParameterError(
                 f"min_samples is {min_samples}, but there are only {rows.n_rows} rows. Lower it."
             )
-        return Recipe(min_samples, self.alpha, self.method == "split", self.exact, self)
+        is_split, is_default = self.method == "split", self.min_samples is None
+        return Recipe(min_samples, self.alpha, is_split, self.exact, self, is_default)
 
     def _cut(self) -> "Cut":
         from scaleclust.engines.linkage.flat import Cut

@@ -26,10 +26,10 @@ class LocalGraph:
     def _localised(self) -> tuple[Blocks, Blocks]:
         return self._graph.localised(self._runtime)
 
-    def core_radii(self, min_samples: int) -> Array:
+    def core_radii(self, counts: Array, min_samples: int) -> Array:
         with self._runtime.stage("radii", self._graph.n_nodes):
-            lists, counts = self._localised[0], self._local(self._graph.counts)
-            return stack(self._runtime.map(_block_radii, lists, counts, min_samples))
+            blocks = (self._localised[0], self._local(counts))
+            return stack(self._runtime.map(_block_radii, *blocks, min_samples))
 
     def some_distances(self, count: int) -> Array:
         """Return the listed distances of about `count` evenly spaced nodes."""

@@ -21,7 +21,10 @@ def best_partners(
 ) -> tuple[Edges, Points]:
     """Return the edges, and the points at their far ends, which spares a pass to fetch those."""
     (wanted, _), first = np.unique(np.stack([wanted, ends.nodes]), axis=1, return_index=True)
-    ends, seen = ends.take(first), []
+    # An end's own radius would tie all partners denser than itself. Without it, the best of those
+    # wins, from which the next move can go further down.
+    ends, seen, radii = ends.take(first), [], ends.radii[first]
+    ends = ends._replace(radii=np.zeros_like(radii))
     best = Edges(ends.nodes, np.empty_like(ends.nodes), np.full(len(first), np.inf, np.float32))
     arguments = (nodes.blocks, nodes.per_block(group_of_node), ends, wanted, nodes.weigh)
     for weights, places, points in runtime.stream(
@@ -30,6 +33,7 @@ def best_partners(
         if (better := weights < best.weights).any():
             seen.append(points.take(places[better]))
             best.targets[better], best.weights[better] = seen[-1].nodes, weights[better]
+    np.maximum(best.weights, radii, out=best.weights)
     return best, stack_rows(seen).of(best.targets)
 
 

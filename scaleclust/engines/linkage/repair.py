@@ -31,7 +31,7 @@ _DOUBTED_MERGES = 128
 _YOUNG = 0.05
 """Merges under this share of the greatest age are trusted: cutting them would hem bridges in."""
 _SETTLED = 0.01
-"""The repair ends with a round that lowers no merge by this share of the top height."""
+"""The repair ends with a round that lowers no doubted merge by this share of its height."""
 _MOST_ROUNDS = 4
 _SKELETON = 1000
 _SPANNING_TREES = 6
@@ -60,10 +60,10 @@ class Repair:
         tree, step = saved[0] if saved else (forest, 0)
         with self._runtime.stage("repair"):
             while step <= _MOST_ROUNDS:
-                heights = tree.weights
                 groups = self._between_oldest_merges(tree) if step else self._pieces(tree)
-                tree = forests.merge(self._n_basins, tree, self._bridges(groups, step))
-                is_last = step and self._has_settled(heights, tree.weights)
+                bridges = self._bridges(groups, step)
+                is_last = step and _has_settled(tree, bridges, groups)
+                tree = forests.merge(self._n_basins, tree, bridges)
                 step = _MOST_ROUNDS + 1 if is_last else step + 1
                 save((tree, step))
         return tree
@@ -80,10 +80,6 @@ class Repair:
     @cached_property
     def _outliers(self) -> Array:
         return outliers(self._nodes)
-
-    def _has_settled(self, before: Array, after: Array) -> bool:
-        top = before.max(initial=self._nodes.radii.max())
-        return bool((before - after).max(initial=0) <= _SETTLED * top)
 
     def _pieces(self, forest: Passes) -> Groups:
         return Groups(*forests.components(forest, self._n_basins))
@@ -133,6 +129,14 @@ class Repair:
 
     def _densest(self, groups: Groups) -> Array:
         return self._basins.modes[kernels.least_in_groups(self._mode_radii, *groups)]
+
+
+def _has_settled(tree: Passes, bridges: Passes, groups: Groups) -> bool:
+    """Compare only the merges between groups: among all merges, a lowered one would not show."""
+    old, new = (forests.renumbered(each.between_sets, groups.of_basin) for each in (tree, bridges))
+    old = forests.take(old, old.sources != old.targets)
+    lowered = forests.merge(groups.count, old, new).weights
+    return bool((lowered >= (1 - _SETTLED) * old.weights).all())
 
 
 def _tile_tree(left: Points, right: Points, weigh: Weigher) -> Edges:

@@ -34,6 +34,8 @@ class ClusterTree:
     """The intrinsic dimension of the rows, at the scale of their nearest neighbours."""
     metric: str
     exact: bool
+    counts_copies: bool = True
+    """Whether copies count towards `min_samples`. If not, it is the tree of the distinct rows."""
 
     @property
     def n_rows(self) -> int:
@@ -85,7 +87,7 @@ class ClusterTree:
         return dict(named) | {"tree_radii": self.radii, "tree_node_of_row": self.node_of_row}
 
     def model(self) -> dict[str, Any]:
-        names = ("min_samples", "n_columns", "dimension", "metric", "exact")
+        names = ("min_samples", "n_columns", "dimension", "metric", "exact", "counts_copies")
         return {"tree": {name: getattr(self, name) for name in names}}
 
     @classmethod

@@ -110,3 +110,17 @@ def test_a_cut_of_a_stored_tree_equals_a_fresh_fit(moons, changes, cli, tmp_path
     for name in ("labels_", "confidence_", "outlier_score_"):
         np.testing.assert_array_equal(getattr(cut, name), getattr(fresh, name))
     np.testing.assert_array_equal(cut.predict(moons[0]), fresh.labels_)
+
+
+@pytest.mark.parametrize("n_columns", [2, 8])
+@pytest.mark.parametrize("repeats", [3, 10])
+def test_repeated_rows_make_no_clusters_of_their_own(n_columns, repeats, tmp_path):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((1500, n_columns)), np.arange(1500) % 3
+    drawn = rng.integers(len(X), size=repeats * len(X))
+    assert fit(X[drawn]).n_clusters_ == 1
+    fit((X + 10 * y[:, None])[drawn]).save(tmp_path / "fit")
+    model = sc.load(tmp_path / "fit").cut()
+    assert adjusted_rand_score(y[drawn], model.labels_) == 1
+    assert not model.tree_.counts_copies
+    assert fit(X[drawn], min_samples=5).tree_.counts_copies

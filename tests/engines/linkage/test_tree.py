@@ -224,3 +224,14 @@ def test_best_partners_are_the_lightest_of_their_groups(metric, container, monke
     np.testing.assert_allclose(edges.weights, weights.min(axis=1), rtol=1e-4)
     np.testing.assert_allclose(edges.weights, weights[everyone, edges.targets], rtol=1e-4)
     assert (partners.rows != points.rows[edges.targets]).sum() == 0
+
+
+def test_the_repair_reaches_bridges_far_beyond_the_lists():
+    # In many columns, alpha times a radius spans much more than any list does.
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((3000, 30)) + 1.2 * rng.standard_normal((6, 30))[np.arange(3000) % 6]
+    X[0] *= 50
+    exact, rough = (tree_of(X, exact=e, alpha=2**0.5, min_samples=11) for e in (True, False))
+    modes = [6 * np.argmin(exact.core_radii[own::6]) + own for own in range(6)]
+    pairs = np.meshgrid(modes, modes)
+    np.testing.assert_allclose(rough.merge_heights(*pairs), exact.merge_heights(*pairs), rtol=0.01)
