@@ -16,7 +16,7 @@ from scaleclust.engines.linkage.graph_forest import LocalGraph
 from scaleclust.engines.linkage.nodes import Nodes, Weigher
 from scaleclust.engines.linkage.outliers import remeasured
 from scaleclust.engines.linkage.repair import Repair
-from scaleclust.engines.linkage.repeats import typical_repeats
+from scaleclust.engines.linkage.repeats import are_point_masses
 from scaleclust.engines.linkage.tree import ClusterTree
 from scaleclust.graphs.kernels import Edges
 from scaleclust.neighbors import metrics
@@ -42,9 +42,9 @@ class Recipe(NamedTuple):
     may_ignore_copies: bool = False
 
     def counts_copies(self, counts: Array) -> bool:
-        """Where most rows have copies, those alone would fill the ball that measures density."""
+        """Copies alone can fill the ball that measures density, and make a peak of any row."""
         can_ignore = self.may_ignore_copies and len(counts) > self.min_samples
-        return not (can_ignore and typical_repeats(counts) > 1)
+        return bool(not can_ignore or counts.max() == 1 or are_point_masses(counts))
 
     def counted(self, counts: Array) -> Array:
         """Return what each distinct row counts for towards `min_samples`."""

@@ -11,7 +11,7 @@ from scaleclust.engines.linkage import flat_kernels as kernels
 from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage.flat_kernels import Condensed, Dendrogram
 from scaleclust.engines.linkage.hierarchy_kernels import merge_children
-from scaleclust.engines.linkage.repeats import are_point_masses, typical_repeats
+from scaleclust.engines.linkage.repeats import are_point_masses, least_heap
 from scaleclust.engines.linkage.tree import ClusterTree
 from scaleclust.kernels.trees import subtree_sums
 from scaleclust.neighbors.metrics import as_lengths
@@ -48,16 +48,14 @@ def least_size(tree: ClusterTree, cut: Cut) -> int:
 def flatten(tree: ClusterTree, cut: Cut) -> Flat:
     """Return clusters that are numbered from the largest down."""
     counts, size = np.bincount(tree.node_of_row).astype(np.int32), least_size(tree, cut)
-    repeats = typical_repeats(counts)
-    dendrogram = _dendrogram(tree, counts, repeats * max(size, tree.min_samples))
+    heap = max(size, tree.min_samples, 0 if cut.min_cluster_size else least_heap(counts))
+    dendrogram = _dendrogram(tree, counts, heap)
     entries = dendrogram.heights[: len(counts)]
     distinct = dendrogram.masses[dendrogram.children] >= size
     if cut.n_clusters:
         labels = _exactly(tree, dendrogram, distinct.all(axis=1), cut)
     if cut.min_cluster_size is None:
-        if repeats > 1:
-            distinct &= dendrogram.masses[dendrogram.children] >= repeats * size
-        distinct = _significant(tree, dendrogram, distinct, repeats)
+        distinct = _significant(tree, dendrogram, np.where(counts < heap, 1, counts), size)
     condensed = kernels.condense(dendrogram, distinct, size)
     if cut.height is not None:
         labels = _at_height(tree, counts, cut.height, size)
@@ -78,46 +76,51 @@ def flatten(tree: ClusterTree, cut: Cut) -> Flat:
     return Flat(np.append(ranks, -1).astype(np.int32)[labels], confidence, outlier_scores)
 
 
-def _dendrogram(tree: ClusterTree, counts: Array, least_heap: float) -> Dendrogram:
+def _dendrogram(tree: ClusterTree, counts: Array, heap: float) -> Dendrogram:
     """Return the tree with finite densities: a node enters it at its first merge."""
     children = merge_children(tree.edges.sources, tree.edges.targets)
     merges = as_lengths(tree.metric, np.maximum(tree.edges.weights, tree.least_height))
     entries = kernels.first_merges(children, merges) if len(merges) else np.ones(1, np.float32)
     # Enough copies of one row are a cluster. Among many distinct rows they come of rounding, and
     # are as dense as those typically are; among few, they are point masses.
-    (heaps,) = np.nonzero(counts >= least_heap)
+    (heaps,) = np.nonzero(counts >= heap)
     if len(heaps):
         spacing = _POINT_MASS * entries.min() if are_point_masses(counts) else np.median(entries)
         entries[heaps] = np.minimum(entries[heaps], spacing)
     return Dendrogram(children, np.append(entries, merges), subtree_sums(children, counts))
 
 
-def _significant(tree: ClusterTree, dendrogram: Dendrogram, large: Array, repeats: float) -> Array:
-    """Return which sides of each merge are denser than it by more than chance would make them."""
-    distinct, excess = large.copy(), kernels.excess_masses(dendrogram)
-    for span in forests.tiles(len(large), _MERGES_AT_ONCE):
-        masses = dendrogram.masses[dendrogram.children[span][large[span]]]
-        chance = _chance_excess(tree, masses, repeats)
-        distinct[span][large[span]] = excess[span][large[span]] > chance
+def _significant(tree: ClusterTree, dendrogram: Dendrogram, draws: Array, size: int) -> Array:
+    """Return which sides of each merge are denser than it by more than chance would make them.
+
+    `draws` is what each node counts for as evidence.
+    """
+    if (n_draws := int(draws.sum())) < tree.n_rows:
+        dendrogram = dendrogram._replace(masses=subtree_sums(dendrogram.children, draws))
+    excess = kernels.excess_masses(dendrogram)
+    distinct = np.empty(excess.shape, bool)
+    for span in forests.tiles(len(distinct), _MERGES_AT_ONCE):
+        masses = dendrogram.masses[dendrogram.children[span]]
+        distinct[span] = large = masses >= size
+        distinct[span][large] = excess[span][large] > _chance_excess(tree, masses[large], n_draws)
     kernels.spread_upwards(dendrogram.children, distinct)
     return distinct
 
 
-def _chance_excess(tree: ClusterTree, masses: Array, repeats: float) -> Array:
+def _chance_excess(tree: ClusterTree, masses: Array, n_draws: int) -> Array:
     """Return the most excess of mass that chance gives to lumps of these sizes.
 
     log r_k has a standard error of 1 / (d sqrt(k)) in d dimensions. For chance to cut off m rows,
     the density must be low all along their boundary, in (m / k)^(1 - 1/d) independent places, and
     it gets about n / m tries. On a line one gap is enough, and any of n / k will do.
     """
-    k = max(tree.min_samples / (repeats if tree.counts_copies else 1), 2)
-    draws = masses / np.float32(repeats)
+    k = max(tree.min_samples * (n_draws / tree.n_rows if tree.counts_copies else 1), 2)
     dimension = np.clip(tree.dimension, 1, tree.n_columns)
-    places = (draws / np.float32(k)) ** np.float32(1 - 1 / dimension)
-    tries = np.float32(tree.n_rows / repeats) / (draws if tree.n_columns > 1 else k)
+    places = (masses / np.float32(k)) ** np.float32(1 - 1 / dimension)
+    tries = np.float32(n_draws) / (masses if tree.n_columns > 1 else k)
     # The tail bound of a log-gamma variable, in standard errors.
     rarity = np.log(np.maximum(tries, 1)) / places
-    percolation = _PERCOLATION * (1 + 0.5 * draws / (draws + _LARGE_LUMP))
+    percolation = _PERCOLATION * (1 + 0.5 * masses / (masses + _LARGE_LUMP))
     chance = percolation + np.sqrt(2 * rarity) + rarity / k**0.5
     return masses * chance / (tree.dimension * np.sqrt(k))
 

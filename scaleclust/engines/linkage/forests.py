@@ -44,11 +44,11 @@ class Passes(NamedTuple):
         return Edges(self.source_nodes, self.target_nodes, self.weights)
 
 
-Links = TypeVar("Links", Edges, Passes)
+Links = TypeVar("Links", bound=Edges | Passes)
 
 
 def take(edges: Links, chosen: Array | slice) -> Links:
-    return edges._make(part[chosen] for part in edges)
+    return tuple.__new__(type(edges), (part[chosen] for part in edges))
 
 
 def concatenate(parts: Iterable[Links]) -> Links:

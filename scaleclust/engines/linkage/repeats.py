@@ -10,8 +10,6 @@ def are_point_masses(counts: Array) -> bool:
     return len(counts) ** 2 < counts.sum()
 
 
-def typical_repeats(counts: Array) -> float:
-    """Return how many rows make one piece of evidence, given the copies of each distinct row."""
-    if 2 * np.count_nonzero(counts > 1) < len(counts) or are_point_masses(counts):
-        return 1.0
-    return float(np.median(counts))
+def least_heap(counts: Array) -> float:
+    """Return how many copies make a row a point mass, even among many distinct rows."""
+    return 0.0 if are_point_masses(counts) else float(np.sqrt(counts.sum()))

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
+from scipy.linalg import get_lapack_funcs
 
 from scaleclust.core.arrays import Array, bounds_of, spans
 from scaleclust.engines.mixture.models import Model
@@ -132,7 +132,8 @@ def _whiteners(covariances: Array) -> Array:
     factors = np.linalg.cholesky(covariances * outer(scales, scales))
     if scales.shape[1] <= _MOST_BATCHED_COLUMNS:
         return np.linalg.inv(factors) * scales[:, None]
-    return np.stack([dtrtri(factor.T)[0].T for factor in factors]) * scales[:, None]
+    (invert,) = get_lapack_funcs(("trtri",), (factors,))
+    return np.stack([invert(factor.T)[0].T for factor in factors]) * scales[:, None]
 
 
 def diagonals(matrices: Array) -> Array:

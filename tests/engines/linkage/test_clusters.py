@@ -113,11 +113,11 @@ def test_a_cut_of_a_stored_tree_equals_a_fresh_fit(moons, changes, cli, tmp_path
 
 
 @pytest.mark.parametrize("n_columns", [2, 8])
-@pytest.mark.parametrize("repeats", [3, 10])
-def test_repeated_rows_make_no_clusters_of_their_own(n_columns, repeats, tmp_path):
+@pytest.mark.parametrize("share", [0.1, 1])
+def test_repeated_rows_make_no_clusters_of_their_own(n_columns, share, tmp_path):
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal((1500, n_columns)), np.arange(1500) % 3
-    drawn = rng.integers(len(X), size=repeats * len(X))
+    drawn = np.arange(1500).repeat(1 + rng.poisson(9 * (rng.random(1500) < share)))
     assert fit(X[drawn]).n_clusters_ == 1
     fit((X + 10 * y[:, None])[drawn]).save(tmp_path / "fit")
     model = sc.load(tmp_path / "fit").cut()

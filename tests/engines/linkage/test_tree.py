@@ -223,15 +223,22 @@ def test_best_partners_are_the_lightest_of_their_groups(metric, container, monke
     weights = np.where(allowed, weigh(points, points)[edges.sources], np.inf)
     np.testing.assert_allclose(edges.weights, weights.min(axis=1), rtol=1e-4)
     np.testing.assert_allclose(edges.weights, weights[everyone, edges.targets], rtol=1e-4)
+    # Of partners that tie at the end's own radius, the one that leads further down is taken.
+    free = weigh(points._replace(radii=0 * radii), points)[edges.sources]
+    least = free.min(axis=1, where=allowed, initial=np.inf)
+    np.testing.assert_allclose(free[everyone, edges.targets], least, rtol=1e-4)
     assert (partners.rows != points.rows[edges.targets]).sum() == 0
 
 
-def test_the_repair_reaches_bridges_far_beyond_the_lists():
-    # In many columns, alpha times a radius spans much more than any list does.
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((3000, 30)) + 1.2 * rng.standard_normal((6, 30))[np.arange(3000) % 6]
-    X[0] *= 50
-    exact, rough = (tree_of(X, exact=e, alpha=2**0.5, min_samples=11) for e in (True, False))
-    modes = [6 * np.argmin(exact.core_radii[own::6]) + own for own in range(6)]
-    pairs = np.meshgrid(modes, modes)
-    np.testing.assert_allclose(rough.merge_heights(*pairs), exact.merge_heights(*pairs), rtol=0.01)
+def test_the_repair_goes_on_while_it_lowers_a_merge_far_below_the_top():
+    def passes(*edges):
+        sources, targets, weights = np.transpose(edges)
+        edges = Edges(sources.astype("i4"), targets.astype("i4"), weights.astype("f4"))
+        return forests.Passes.of(edges, forests.singletons(4))
+
+    tree, groups = (
+        passes((0, 1, 1), (1, 2, 2), (2, 3, 900)),
+        repair.Groups(np.int32([0, 0, 1, 2]), 3),
+    )
+    assert not repair._has_settled(tree, passes((0, 2, 1.9)), groups)
+    assert repair._has_settled(tree, passes((0, 2, 1.999)), groups)
