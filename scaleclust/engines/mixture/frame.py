@@ -18,6 +18,7 @@ _MOST_LEVELS = 20
 _LEAST_REPEATS = 10
 _FLAT_FLOORS = 4
 _WIDEST_RANK_TEST = 1500
+_LEAST_RELATIVE_WIDTH = 1e-6
 _WIDTH_RANGE = (1e-60, 1e60)
 _FLOAT32_WIDTH_RANGE = (1e-7, 1e12)
 _FLOAT32_LEAST_ROWS = 4096
@@ -95,6 +96,10 @@ def survey(
         # All rows are the same. One column of nominal width stands in.
         columns, high = np.arange(1), low + np.maximum(np.abs(low), 1)
     widths, steps = _spacing(ordered[:, columns], (high - low)[columns], sample.weight)
+    # Embeddings have dead columns, which hold only rounding errors but for a few rows.
+    # Those count as rounded to a step, so that a cluster that lies flat there has not collapsed.
+    least = _LEAST_RELATIVE_WIDTH * np.minimum((high - low)[columns], np.median(widths))
+    widths, steps = np.maximum(widths, least), np.maximum(steps, least * (widths < least))
     if widths.min() < _WIDTH_RANGE[0] or (high - low).max() > _WIDTH_RANGE[1]:
         raise InputError(
             f"The columns vary by {widths.min():.1g} to {(high - low).max():.1g}, which is too "

@@ -249,7 +249,9 @@ class _Level:
         # Blurred repeats of a row are distinct.
         sample = self.race.sample
         n_rows = int(sample.weight) if self.problem.frame.blur.all() else len(sample.rows)
-        return [model for model in models if self.table.admits(model, count, n_rows)]
+        # A model that cannot span the first counts would have its count set by the limit.
+        room = self.choices.first_counts[-1] if self.choices.models[0].is_diagonal else 0
+        return [model for model in models if self.table.admits(model, count, n_rows, room)]
 
     def _run(self, starts: Iterable[Start]) -> list[Fit]:
         """Race from these starts, and return the best fit that they gave at each count."""

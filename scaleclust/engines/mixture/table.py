@@ -47,14 +47,16 @@ class Table:
         self.problem = problem
         self.entries: dict[tuple[Model, int], dict[str, Any]] = {}
 
-    def admits(self, model: Model, n_clusters: int, n_rows: int) -> bool:
-        """Return whether a candidate suits a search on `n_rows`. If not, note the reason."""
+    def admits(self, model: Model, n_clusters: int, n_rows: int, room_for: int = 0) -> bool:
+        """Return whether a candidate suits a search on `n_rows`. If not, note the reason.
+
+        Its model must also have room for `room_for` clusters.
+        """
         d = len(self.problem.frame.columns)
-        if is_too_large(model, n_clusters, d):
-            values = model.n_values(n_clusters, d)
+        if is_too_large(model, most := max(n_clusters, room_for), d):
             reason = (
-                f"too large for the memory of a search: its covariances hold {values:,} numbers, "
-                f"and the limit is {_MOST_SEARCHED_VALUES:,}"
+                f"too large for the memory of a search: {most} such covariances hold "
+                f"{model.n_values(most, d):,} numbers, and the limit is {_MOST_SEARCHED_VALUES:,}"
             )
         elif (needed := model.rows_needed(n_clusters, d)) > n_rows:
             reason = f"too large for the data: it needs {needed:,} distinct rows, not {n_rows:,}"

@@ -77,6 +77,12 @@ def test_a_fill_value_beyond_float64s_resolution_is_refused():
         sc.GaussianMixture().fit(rows)
 
 
+def test_a_column_that_is_dead_but_in_one_cluster_is_no_fill_value():
+    dead = np.random.default_rng(1).normal(size=len(X)) * np.where(Y == 1, 1, 1e-30)
+    model = sc.GaussianMixture(n_clusters=3).fit(np.c_[X, dead].astype(np.float32))
+    assert adjusted_rand_score(Y, model.labels_) > 0.99
+
+
 def test_a_few_rows_repeated_are_the_clusters():
     assert sc.GaussianMixture().fit(X[:4].repeat(100, axis=0)).cluster_sizes_.tolist() == [100] * 4
 

@@ -143,3 +143,11 @@ def test_workers_search_as_threads_do(on_workers, to_zarr, monkeypatch):
         model.fit(to_zarr(X), sample_weight=to_zarr(weights))
     assert model.bic_table_ == table
     np.testing.assert_array_equal(model.means_, means)
+
+
+def test_a_model_with_no_room_for_the_first_counts_does_not_set_the_count(monkeypatch):
+    monkeypatch.setattr("scaleclust.engines.mixture.table._MOST_SEARCHED_VALUES", 2 * 4 * 4)
+    model = fit(oracle.draw("EEE", 600)[0])
+    full = [row for row in model.bic_table_ if not row["covariance_type"].endswith("I")]
+    assert {row["status"] for row in full} == {"left out"}
+    assert model.n_clusters_ >= 3
