@@ -74,7 +74,7 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
 
     def _phases(self, shape: Shape) -> list[Phase]:
         """Return what a fit will take. `bench/suites/forecast.py` checks the figures."""
-        return []
+        raise NotImplementedError
 
     def _pictures(self) -> list[Picture]:
         """Return what a report should show of the fitted model."""

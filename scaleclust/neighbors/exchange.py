@@ -62,18 +62,20 @@ def _search_home(
     advance(rows=n_rows)
     if search.visit_gap == 0:
         return lists, None
-    travellers, hosts = [], []
+    travellers, hosts, numbers = [], [], np.arange(regions.n_shards)
+    units = radii if search.gaps_are_in_radii else None
+    if search.most_visits is not None and regions.n_shards > search.most_visits:
+        regions, numbers = regions.around(cells.rows, units, search.visit_gap)
     for tile in regions.tiles(n_rows):
-        unit = radii[tile] if radii is not None and search.gaps_are_in_radii else None
-        gaps = regions.gaps(cells.rows[tile], unit)
+        gaps = regions.gaps(cells.rows[tile], None if units is None else units[tile])
         wanted = gaps <= search.visit_gap
-        wanted[shard], gaps[shard] = False, np.inf
+        wanted[numbers == shard], gaps[numbers == shard] = False, np.inf
         if search.most_visits is not None and search.most_visits < len(gaps) - 1:
             farthest = np.argpartition(gaps, search.most_visits, axis=0)[search.most_visits :]
             np.put_along_axis(wanted, farthest, False, axis=0)
         host, row = np.nonzero(wanted)
         travellers.append(row + tile.start)
-        hosts.append(host)
+        hosts.append(numbers[host])
     if radii is None:
         radii = np.full(n_rows, np.inf, np.float32)
     everyone = Visitors(np.arange(n_rows, dtype=np.int32) + first_node, cells.rows, radii, limits)

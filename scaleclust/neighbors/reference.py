@@ -117,6 +117,11 @@ def _most_rows(rows: Rows) -> int:
 
 def vote(block: Matrix, ballot: Ballot) -> tuple[Array, Array]:
     """Label rows by their nearest reference rows. A reference row gets its own label back."""
+    (labels, confidence), familiarity = vote_and_familiarity(block, ballot)
+    return labels, confidence * familiarity
+
+
+def vote_and_familiarity(block: Matrix, ballot: Ballot) -> tuple[tuple[Array, Array], Array]:
     nodes, distances = found = _nearest(_prepared(block, ballot), ballot)
     if (nodes[:, 0] < 0).any():
         raise InputError("Some values are so large that their distances overflow. Drop those rows.")
@@ -127,10 +132,10 @@ def vote(block: Matrix, ballot: Ballot) -> tuple[Array, Array]:
     winner = labels[np.arange(len(labels)), support.argmax(axis=0)]
     backing = weights * (labels == winner[:, None]) * ballot.confidence[nodes]
     confidence = np.minimum(backing.sum(axis=1) / weights.sum(axis=1), 1).astype(np.float32)
-    if ballot.familiarity:
-        confidence *= ballot.familiarity(_strangeness(found, ballot))
     advance(rows=len(winner))
-    return winner, confidence
+    if ballot.familiarity is None:
+        return (winner, confidence), np.ones_like(confidence)
+    return (winner, confidence), ballot.familiarity(_strangeness(found, ballot))
 
 
 def _prepared(block: Any, ballot: Ballot) -> Any:

@@ -14,7 +14,8 @@ from scaleclust.runtime.space import TASK_BYTES
 _LARGEST_SHARD = 2**17
 _UNSHARDED_ROWS = 4096
 _LIST_BYTES_PER_NEIGHBOR = 40
-_REGIONS_PER_SHARD = 16
+_REGIONS_PER_SHARD, _MOST_REGIONS = 16, 2**14
+_SCOUT_STRIDE, _SCOUT_MARGIN = 24, 1.2
 _SAMPLE_PER_REGION = 48
 _BORDER_SHARE, _TERRITORIES_PER_SHARD = 0.3, 4
 _SAMPLE_BYTES = 150e6
@@ -44,7 +45,9 @@ def sample_size(n_shards: int, values_per_row: float) -> int:
 
 
 def count_regions(n_shards: int) -> int:
-    return min(_REGIONS_PER_SHARD * n_shards, max(1024, 2 * n_shards)) if n_shards > 1 else 1
+    return (
+        min(_REGIONS_PER_SHARD * n_shards, max(_MOST_REGIONS, 2 * n_shards)) if n_shards > 1 else 1
+    )
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,24 @@ class Regions:
         No row of that region can be nearer, so a shard with a gap over 1 holds no row within the
         radius. Without radii, the unit is the distance to the row's own region.
         """
+        gaps, firsts = self._region_gaps(rows, radii), np.arange(self.n_shards + 1)
+        by_shard = spans(np.searchsorted(self.shard_of_region, firsts))
+        return np.stack([gaps[regions].min(axis=0) for regions in by_shard])
+
+    def around(self, rows: Matrix, radii: Array | None, gap: float) -> tuple["Regions", Array]:
+        """Return the regions that some scouts among the rows come near, and their shards' numbers.
+
+        Measuring every row against all regions would grow with the square of the shards.
+        """
+        scouts = np.arange(0, rows.shape[0], _SCOUT_STRIDE)
+        is_near = np.zeros(len(self.centres), bool)
+        for some in (scouts[tile] for tile in self.tiles(len(scouts))):
+            gaps = self._region_gaps(rows[some], None if radii is None else radii[some])
+            is_near |= gaps.min(axis=1) <= _SCOUT_MARGIN * gap
+        shards, renumbered = np.unique(self.shard_of_region[is_near], return_inverse=True)
+        return replace(self, centres=self.centres[is_near], shard_of_region=renumbered), shards
+
+    def _region_gaps(self, rows: Matrix, radii: Array | None) -> Array:
         points = self.sketch(rows)
         scores = kmeans.centre_scores(points, self.centres)
         own, least = kmeans.lowest_scores(scores)
@@ -136,11 +157,10 @@ class Regions:
         spacing = [np.linalg.norm(self.centres - self.centres[r], axis=1) for r in present]
         inverse = 0.5 / np.maximum(np.column_stack(spacing), np.float32(1e-12))
         scores *= np.take(inverse, np.searchsorted(present, own), axis=1)
-        first_regions = np.searchsorted(self.shard_of_region, np.arange(self.n_shards + 1))
-        gaps = np.stack([scores[regions].min(axis=0) for regions in spans(first_regions)])
         if radii is None:
             radii = np.sqrt(np.maximum(least + norms, 0))
-        return np.maximum(gaps, 0) / np.maximum(radii, np.float32(1e-12))
+        scores /= np.maximum(radii, np.float32(1e-12))
+        return np.maximum(scores, 0, out=scores)
 
 
 def _two_nearest(points: Array, centres: Array) -> tuple[Array, Array, Array]:

@@ -8,7 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Generator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from scaleclust.core import events
@@ -33,7 +34,9 @@ class Checkpoints:
     """A stage's key hashes the release, the job, all that it has read so far, and its name."""
 
     def __init__(self, job: Any, scratch: Location | None) -> None:
-        self._key = hashlib.sha256(json.dumps([__version__, job], sort_keys=True).encode())
+        self._key = hashlib.sha256(
+            json.dumps([__version__, _code_digest(), job], sort_keys=True).encode()
+        )
         self._scratch, self._name = scratch, _PREFIX + self._key.hexdigest()[:32]
         self._uses: Counter[str] = Counter()
         self._written: dict[str, list[str]] = {}
@@ -130,6 +133,13 @@ def kept_to_the_end() -> Generator[None]:
         _finished.reset(token)
     for remove in waiting:
         remove()
+
+
+@cache
+def _code_digest() -> str:
+    """Two checkouts may differ and yet have one release number."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _note(runtime: "Runtime", text: str) -> None:

@@ -11,6 +11,7 @@ import pytest
 import zarr
 
 import scaleclust as sc
+from scaleclust.jobs.report import report_html
 from scaleclust.storage.results import FORMAT_VERSION
 
 
@@ -24,6 +25,10 @@ def test_stored_results_open_and_predict(version, tmp_path):
         model, stored = sc.load(path), zarr.open_group(path, mode="r")["labels"][:]
         np.testing.assert_array_equal(model.labels_, stored)
         np.testing.assert_array_equal(model.predict(X), stored)
+        assert sorted(model.cluster_ids_) == sorted(set(stored) - {-1})
+        assert "clusters in" in report_html(str(path))
+        again = type(model)(**model.get_params()).fit(X, previous=path)
+        assert again.changes_["churn"] in (None, 0)
         if hasattr(model, "cut"):
             assert model.cut(2).n_clusters_ == 2
     np.testing.assert_array_equal(sc.load(tmp_path / "graph").indices, sc.knn_graph(X).indices)

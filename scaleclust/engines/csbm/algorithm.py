@@ -40,9 +40,10 @@ def network_of(
     if rows is None and graph is None:
         raise InputError("There are neither features nor a graph. Give X, graph, or both.")
     graph, mapping = chosen_graph(runtime, rows, options, graph), None
+    metric = getattr(graph, "metric", options.metric) or "euclidean"
     if rows:
         with runtime.stage("feature map"):
-            fitting = partial(FeatureMap.fit, runtime, rows, options.features, options.seed)
+            fitting = partial(FeatureMap.fit, runtime, rows, options.features, metric, options.seed)
             mapping = runtime.checkpoint("feature map", fitting)
     return Network.build(runtime, rows, mapping, graph)
 

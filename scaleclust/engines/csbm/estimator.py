@@ -9,12 +9,15 @@ from pydantic import Field
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError
 from scaleclust.core.pictures import BlockMatrix, Curves, Picture
+from scaleclust.core.shape import Shape
 from scaleclust.engines.base import label_blocks
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.csbm.choices import FeatureKind, Init, Method
 from scaleclust.engines.fitting import Start
 from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.neighbors.demand import list_bytes, reference_bytes
 from scaleclust.runtime import Rows, Runtime
+from scaleclust.runtime.forecast import Phase
 
 
 class SignalToNoise(NamedTuple):
@@ -31,6 +34,7 @@ class ContextualSBM(GraphEngine):
     """
 
     engine_name: ClassVar[str] = "csbm"
+    takes_any_graph: ClassVar[bool] = True
 
     method: Method = "soft"
     """The rule that moves nodes: soft and degree-corrected, or one of the three published ones."""
@@ -132,6 +136,25 @@ class ContextualSBM(GraphEngine):
         from scaleclust.engines.csbm.continuing import continued
 
         return continued(runtime, rows, self, inputs["network"], start)
+
+    def _phases(self, shape: Shape) -> list[Phase]:
+        n, lists = shape.n_rows, 0 if shape.n_entries else list_bytes(shape, self)
+        entries, features = (
+            shape.n_entries or lists / 4,
+            4 * n * min(shape.n_columns, 64 if shape.is_sparse else 2**31),
+        )
+        task, searches = min(80e6, 20 * entries), 1 if self.n_clusters else 8
+        return [
+            *super()._phases(shape),
+            Phase((lists, 12 * entries, 8 * entries), task, 10 * n, 7e-8 * entries),
+            Phase(
+                (lists, 4 * entries, features),
+                task + 32 * n,
+                80 * n + reference_bytes(shape),
+                searches * (2e-7 * entries + 2e-8 * features),
+                passes=3,
+            ),
+        ]
 
     def _pictures(self) -> list[Picture]:
         objective = self.objective_.tolist()

@@ -1,6 +1,6 @@
 """The map from input rows to the dense, centred features that the model takes to be Gaussian."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ from scaleclust.core.arrays import Array, Matrix, generator
 from scaleclust.core.events import advance
 from scaleclust.engines.csbm.choices import FeatureKind
 from scaleclust.kernels.kmeans import label_sums
+from scaleclust.neighbors.metrics import normalised
 from scaleclust.runtime import Rows, Runtime
 
 TOPICS = 64
+_METRICS = ("euclidean", "cosine", "correlation", "hellinger")
 _MOST_TERMS = 2**16
 _TEXT_DENSITY, _BINARY_DENSITY = 0.15, 0.5
 _LEAST_TOPIC = 1e-4
@@ -34,9 +36,13 @@ class FeatureMap:
     centre: Array
     scale: Array
     """One factor for all columns, which makes their mean variance 1."""
+    normalised_for: Array = field(default_factory=lambda: np.zeros(1, np.int8))
+    """Which of `_METRICS` the rows are first normalised for, so that they agree with its graph."""
 
     @classmethod
-    def fit(cls, runtime: Runtime, rows: Rows, kind: FeatureKind, seed: int) -> "FeatureMap":
+    def fit(
+        cls, runtime: Runtime, rows: Rows, kind: FeatureKind, metric: str, seed: int
+    ) -> "FeatureMap":
         sample, rng = sampled_rows(runtime, rows, seed)
         terms, topics = np.empty(0, np.int64), np.empty((0, 0), np.float32)
         if kind == "text" or (kind == "auto" and _looks_like_text(sample)):
@@ -45,11 +51,12 @@ class FeatureMap:
             tallest = max(np.diff(rows.bounds).max(), sample.shape[0])
             remedy = "Reduce the columns, or set features='text'."
             runtime.require(tallest * rows.n_columns * 12, "A dense block of features", remedy)
-        dense = _dense(sample, terms, topics).astype(np.float64)
+        dense = _dense(sample, terms, topics, metric).astype(np.float64)
         centre = dense.mean(axis=0)
         dense -= centre
         spread = np.sqrt(np.vdot(dense, dense) / dense.size)
-        return cls(terms, topics, centre, np.array([1 / spread if spread > 0 else 1.0]))
+        code = np.array([_METRICS.index(metric) if metric in _METRICS else 0], np.int8)
+        return cls(terms, topics, centre, np.array([1 / spread if spread > 0 else 1.0]), code)
 
     @property
     def n_columns(self) -> int:
@@ -67,11 +74,12 @@ class FeatureMap:
         return sums / np.bincount(labels, minlength=n_clusters)[:, None]
 
     def arrays(self) -> dict[str, Array]:
-        return {f"feature_{field.name}": getattr(self, field.name) for field in fields(self)}
+        return {f"feature_{each.name}": getattr(self, each.name) for each in fields(self)}
 
     @classmethod
     def restore(cls, arrays: dict[str, Array]) -> "FeatureMap":
-        return cls(*(arrays[f"feature_{field.name}"] for field in fields(cls)))
+        names = (f"feature_{each.name}" for each in fields(cls))
+        return cls(*(arrays[name] for name in names if name in arrays))
 
 
 def sampled_rows(runtime: Runtime, rows: Rows, seed: int) -> tuple[Any, np.random.Generator]:
@@ -82,7 +90,7 @@ def sampled_rows(runtime: Runtime, rows: Rows, seed: int) -> tuple[Any, np.rando
 
 
 def mapped(block: Matrix, mapping: FeatureMap) -> Array:
-    dense = _dense(block, mapping.terms, mapping.topics)
+    dense = _dense(block, mapping.terms, mapping.topics, _METRICS[mapping.normalised_for[0]])
     features = dense - mapping.centre.astype(dense.dtype)
     features *= mapping.scale.astype(dense.dtype)
     advance(rows=len(features))
@@ -123,7 +131,8 @@ def _leading_topics(sample: sparse.csr_array, rng: np.random.Generator) -> tuple
     return terms, np.ascontiguousarray(topics, np.float32)
 
 
-def _dense(block: Any, terms: Array, topics: Array) -> Array:
+def _dense(block: Any, terms: Array, topics: Array, metric: str) -> Array:
     if len(terms):
         return normalize(sparse.csr_array(block)[:, terms] @ topics)
-    return block.toarray() if sparse.issparse(block) else block
+    dense = block.toarray() if sparse.issparse(block) else block
+    return normalised(metric, dense)[0] if metric in _METRICS else dense

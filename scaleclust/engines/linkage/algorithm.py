@@ -7,6 +7,7 @@ import numpy as np
 
 from scaleclust.core.arrays import Array, stack
 from scaleclust.core.errors import ParameterError
+from scaleclust.core.shape import Shape
 from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage.all_pairs import all_pairs_tree
 from scaleclust.engines.linkage.basins import Basins
@@ -63,12 +64,16 @@ def grow_tree(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any = None) -
     """Return the tree by the cheapest route that is as exact as the recipe asks."""
     graph = None if given is None else _checked_graph(runtime, rows, recipe, given)
     metric = graph.metric if graph else recipe.search.metric or "euclidean"
-    columns = {None: TREE_COLUMNS, True: _EXACT_TREE_COLUMNS, False: 0}[recipe.exact]
-    fits_a_kd_tree = metrics.is_euclidean(metric) and not rows.is_sparse
-    if fits_a_kd_tree and rows.n_columns <= columns and not recipe.split:
+    if takes_kd_tree(rows, metric, recipe.exact, recipe.split):
         return runtime.checkpoint("tree", partial(_by_boruvka, runtime, rows, recipe, metric))
     graph = graph or graph_for(runtime, rows, _search_for(recipe))
     return tree_of_graph(runtime, rows, recipe, graph)
+
+
+def takes_kd_tree(rows: Rows | Shape, metric: str, exact: bool | None, split: bool) -> bool:
+    columns = {None: TREE_COLUMNS, True: _EXACT_TREE_COLUMNS, False: 0}[exact]
+    is_dense_euclidean = metrics.is_euclidean(metric) and not rows.is_sparse
+    return is_dense_euclidean and rows.n_columns <= columns and not split
 
 
 def _search_for(recipe: Recipe) -> NeighborParameters:

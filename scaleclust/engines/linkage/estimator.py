@@ -9,10 +9,13 @@ from pydantic import Field
 
 from scaleclust.core.errors import ParameterError
 from scaleclust.core.pictures import MergeTree, Picture
+from scaleclust.core.shape import Shape
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.graph_engine import GraphEngine
 from scaleclust.engines.run import Run
+from scaleclust.neighbors.demand import list_bytes, reference_bytes
 from scaleclust.runtime import Rows, Runtime
+from scaleclust.runtime.forecast import Phase
 
 if TYPE_CHECKING:
     from scaleclust.engines.linkage.algorithm import Recipe
@@ -35,7 +38,7 @@ class RobustSingleLinkage(GraphEngine):
 
     min_samples: Annotated[int, Field(ge=1)] | None = None
     """The rows in the ball that measures a row's density, itself included. By default ln(n) / 2,
-    and at least 5."""
+    and at least 5, with the copies of a row counted once."""
     alpha: Annotated[float, Field(ge=1)] = 1.0
     """How many radii apart rows may be and still join. 1 gives HDBSCAN's tree; the theory asks
     for 1.41 to 2."""
@@ -126,6 +129,19 @@ class RobustSingleLinkage(GraphEngine):
             diagnostics=facts | route,
         )
         return _with_clusters(uncut, tree, flat)
+
+    def _phases(self, shape: Shape) -> list[Phase]:
+        from scaleclust.engines.linkage.algorithm import takes_kd_tree
+
+        n, lists = shape.n_rows, list_bytes(shape, self)
+        cutting = Phase(driver=95 * n + reference_bytes(shape), serial_seconds=3e-7 * n, passes=1)
+        if takes_kd_tree(shape, self.metric or "euclidean", self.exact, self.method == "split"):
+            return [
+                Phase(driver=(110 + 12 * shape.n_columns) * n, seconds=5e-7 * n * shape.n_columns),
+                cutting,
+            ]
+        spanning = Phase((lists, 24 * n), min(80e6, 20 * lists), 60 * n, 3e-8 * lists, passes=6)
+        return [*super()._phases(shape), spanning, cutting]
 
     def _pictures(self) -> list[Picture]:
         from scaleclust.engines.linkage.hierarchy_kernels import merge_children

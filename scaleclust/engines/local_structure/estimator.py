@@ -10,13 +10,17 @@ from sklearn.utils import ClassifierTags, Tags
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import ScaleclustWarning
 from scaleclust.core.pictures import Curves, Picture
+from scaleclust.core.shape import Shape
 from scaleclust.engines.base import Engine
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.local_structure.classes import Classes
 from scaleclust.engines.local_structure.coverage import ErrorCurve, covered
 from scaleclust.engines.local_structure.parameters import StructureParameters
 from scaleclust.engines.run import Run
+from scaleclust.neighbors.demand import graph_phases, list_bytes, reference_bytes
 from scaleclust.runtime import Runtime
+from scaleclust.runtime.forecast import Phase
+from scaleclust.runtime.space import TASK_BYTES
 from scaleclust.storage.columns import read_labels
 
 if TYPE_CHECKING:
@@ -152,6 +156,20 @@ class LocalStructure(StructureParameters, Engine):
                 stacklevel=2,
             )
         return replace(result, class_ids=Classes(np.array(result.model["classes"])).ids)
+
+    def _phases(self, shape: Shape) -> list[Phase]:
+        """Tables of likelihoods are foreseen only for rows on curves and surfaces."""
+        from scaleclust.engines.local_structure.layout import MOST_CLASSES, Footprint
+
+        n, lists, count = shape.n_rows, list_bytes(shape, self), self.n_clusters or 4
+        each = Footprint.of(self.descriptor(n, shape.n_columns), count * (count <= MOST_CLASSES))
+        tables = n * each.table * (shape.dimension <= 4)
+        held = (lists, lists / 2, tables, *[n * each.messages] * 2, *[2 * n * each.beliefs] * 2)
+        task, seconds = min(TASK_BYTES / 2, n * each.sweep), 2e-8 * (n * each.messages + tables)
+        return [
+            *graph_phases(shape, self),
+            Phase(held, task, 60 * n + reference_bytes(shape), seconds, min(5, 1e-4 * n), 2),
+        ]
 
     def _pictures(self) -> list[Picture]:
         pictures: list[Picture] = []

@@ -1,11 +1,11 @@
 """The stored model, and what it makes of another point set."""
 
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, Matrix, block_bounds, even_bounds, stack
+from scaleclust.core.arrays import Array, block_bounds, even_bounds, stack
 from scaleclust.core.errors import InputError
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.local_structure.classes import Classes
@@ -21,7 +21,7 @@ from scaleclust.engines.local_structure.parameters import StructureParameters
 from scaleclust.engines.local_structure.position import Votes, ballot_of
 from scaleclust.engines.local_structure.structure import Calibration, Structure
 from scaleclust.neighbors.duplicates import require_defined
-from scaleclust.neighbors.reference import Ballot, Reference, vote, wary
+from scaleclust.neighbors.reference import Reference, vote_and_familiarity, wary
 from scaleclust.runtime import Blocks, Gather, Keep, Rows, Runtime
 from scaleclust.runtime.outputs import BlockArray
 
@@ -71,22 +71,9 @@ def _by_position(runtime: Runtime, rows: Rows, fitted: Clustering, n_classes: in
         require_defined(runtime, rows, reference.space.metric)
         ballot = wary(ballot_of(reference.rows, reference.space, votes))
         into = (Keep(8 * rows.n_rows), Gather())
-        blocks, familiarity = runtime.run(_vote_apart, rows.blocks, ballot, into=into)
+        blocks, familiarity = runtime.run(vote_and_familiarity, rows.blocks, ballot, into=into)
     posterior = _in_small_blocks(blocks, rows.bounds, n_classes, _vote_shares)
     return replace(posterior, familiarity=stack(familiarity))
-
-
-def _vote_apart(block: Matrix, ballot: Ballot) -> tuple[tuple[Array, Array], Array]:
-    """Return the votes and, from the same search but not multiplied in, the familiarity."""
-    strangeness = []
-
-    def note(values: Array) -> int:
-        strangeness.append(values)
-        return 1
-
-    votes = vote(block, ballot._replace(familiarity=cast("Any", note)))
-    assert ballot.familiarity
-    return votes, ballot.familiarity(np.concatenate(strangeness))
 
 
 def recall(fitted: Clustering) -> Posterior:

@@ -10,12 +10,14 @@ from pydantic import AfterValidator, Field
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import ParameterError
 from scaleclust.core.pictures import Curves, Picture
+from scaleclust.core.shape import Shape
 from scaleclust.engines.base import Engine, label_blocks
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.fitting import Start
 from scaleclust.engines.mixture.models import models_named
 from scaleclust.neighbors.familiarity import Familiarity
 from scaleclust.runtime import Rows, Runtime
+from scaleclust.runtime.forecast import Phase
 from scaleclust.runtime.outputs import deliver
 
 if TYPE_CHECKING:
@@ -103,6 +105,26 @@ class GaussianMixture(Engine):
         from scaleclust.engines.mixture.algorithm import continue_mixture
 
         return continue_mixture(runtime, rows, self, start, inputs["sample_weight"])
+
+    def _phases(self, shape: Shape) -> list[Phase]:
+        """Without `n_clusters`, this takes it that the search ends at about 20."""
+        from scaleclust.engines.mixture.samples import pool_size
+
+        n, d, count = shape.n_rows, shape.n_columns, self.n_clusters or 20
+        pool = min(n, pool_size(shape, count))
+        models = models_named(self.covariance_type)
+        values = max(min(model.n_values(count, d), 2**20) for model in models)
+        search = (len(models) > 1) * 2e-8 * pool * values**0.5 * (10 if self.n_clusters else 100)
+        return [
+            Phase(task=min(40e6, 80 * n * d), driver=12 * pool * d + 100 * values, seconds=search),
+            Phase(
+                (8 * n,),
+                min(40e6, 80 * n * d),
+                12 * pool * d + 8 * n,
+                n * 8 * (1e-7 + 3e-11 * values),
+                passes=8,
+            ),
+        ]
 
     def _pictures(self) -> list[Picture]:
         lines: dict[str, tuple[list[float], list[float]]] = {}

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array, generator
+from scaleclust.core.shape import Shape
 from scaleclust.runtime import Rows, Runtime
 
 SURVEY_ROWS = 4096
@@ -32,7 +33,7 @@ class Sample(NamedTuple):
         return Sample(rows[first], np.bincount(group, self.weights))
 
 
-def pool_size(rows: Rows, n_clusters: int) -> int:
+def pool_size(rows: Rows | Shape, n_clusters: int) -> int:
     """Return how many rows the driver may hold for the search."""
     size = int(np.clip(_POOL_VALUES // rows.n_columns, *_POOL_ROWS))
     return max(size, _LEAST_ROWS_PER_CLUSTER * n_clusters)

@@ -160,3 +160,9 @@ def test_a_mistake_is_named(inputs, parameters, message):
 def test_a_graph_too_large_for_a_worker_is_refused():
     with sc.resources(memory_limit="1GB"), pytest.raises(sc.ResourceError, match="500,000,001"):
         fit(None, [[0, 500_000_000]])
+
+
+def test_under_the_cosine_metric_lengths_do_not_matter(blobs):
+    X = blobs[0][:900] * np.random.default_rng(0).lognormal(size=(900, 1))
+    labels = sc.ContextualSBM(n_clusters=3, metric="cosine").fit(X).labels_
+    assert len(set(zip(labels, blobs[1], strict=False))) == 3
