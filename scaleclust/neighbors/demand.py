@@ -35,8 +35,8 @@ def graph_phases(shape: Shape, parameters: NeighborParameters) -> list[Phase]:
     largest, n_shards = _sharding(shape, parameters)
     rows, visits = n * (4 * values + 4), min(shape.visits, n_shards - 1, effort.MOST_VISITS)
     searched = n / n_shards + min(n / n_shards * visits, largest)
-    compared = min(n, effort.MOST_COMPARISONS_PER_ROW, ROWS_PER_CELL * 2 ** (shape.dimension / 2.7))
-    search = (n if parameters.recall == 1 else compared) * (values + 16) * 1.3e-11 + 2e-6 * (
+    compared = min(n, effort.MOST_COMPARISONS_PER_ROW, ROWS_PER_CELL * 2 ** (shape.dimension / 2.3))
+    search = (n if parameters.recall == 1 else compared) * (values + 16) * 3e-11 + 2e-6 * (
         1 + visits
     )
     if shape.is_sparse:
@@ -52,6 +52,7 @@ def graph_phases(shape: Shape, parameters: NeighborParameters) -> list[Phase]:
             task=TASK_BYTES / 2 * searched / largest,
             driver=16 * n,
             seconds=n * search,
+            saved=lists,
         ),
     ]
 

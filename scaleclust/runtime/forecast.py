@@ -11,6 +11,8 @@ from scaleclust.storage.location import Location
 _DRIVER_BYTES = 370e6
 """A driver that has imported everything, with the scheduler of a local cluster."""
 _COPIES_ON_WORKERS = 1.4
+_UNRETURNED_BYTES = 170e6
+"""What a worker's allocator keeps of the memory that tasks have freed."""
 _SURELY_NEEDED = 0.7
 """A job is refused only if this share of what its forecast cannot do without is too much."""
 
@@ -26,6 +28,8 @@ class Phase(NamedTuple):
     serial_seconds: float = 0
     passes: float = 0
     """How often it reads the input."""
+    saved: float = 0
+    """The bytes of its checkpoint."""
 
 
 class Resources(NamedTuple):
@@ -74,7 +78,7 @@ def forecast(phases: list[Phase], input_bytes: float, resources: Resources, pace
     """Place each phase's blocks as the runtime would, and take the peaks."""
     budget, threads = resources.budget(phases), resources.threads_that_fit(phases)
     workers, holds_input = max(resources.n_workers, 1), 2 * input_bytes <= budget
-    worker, driver, scratch = 0.0, 0.0, 0.0
+    worker, driver, scratch, saved, streams = 0.0, 0.0, 0.0, 0.0, not holds_input
     for phase in phases:
         held, spilled = input_bytes * holds_input, 0.0
         for nbytes in phase.held:
@@ -82,8 +86,12 @@ def forecast(phases: list[Phase], input_bytes: float, resources: Resources, pace
                 (held + nbytes, spilled) if held + nbytes <= budget else (held, spilled + nbytes)
             )
         beside = held * _COPIES_ON_WORKERS / workers if resources.n_workers else held + phase.driver
-        worker = max(worker, space.PROCESS_BYTES + phase.task * threads / workers + beside)
-        driver, scratch = max(driver, _DRIVER_BYTES + phase.driver), max(scratch, spilled)
+        working = phase.task * threads / workers + beside
+        unreturned = min(_UNRETURNED_BYTES, working / 2) if resources.n_workers else 0
+        worker = max(worker, space.PROCESS_BYTES + working + unreturned)
+        driver, scratch = max(driver, _DRIVER_BYTES + phase.driver), max(scratch, spilled + saved)
+        saved += phase.saved
+        streams |= spilled > 0
     reads = 1 if holds_input else sum(phase.passes for phase in phases)
     shared = pace.slowness * sum(phase.seconds for phase in phases) + reads * pace.read_seconds
     return Forecast(
@@ -91,8 +99,8 @@ def forecast(phases: list[Phase], input_bytes: float, resources: Resources, pace
         driver_memory=driver if resources.n_workers else worker,
         scratch=scratch,
         seconds=shared / threads + pace.slowness * sum(phase.serial_seconds for phase in phases),
-        streams=scratch > 0 or not holds_input,
-        shortfalls=_shortfalls(phases, resources, threads / workers, scratch),
+        streams=streams,
+        shortfalls=_shortfalls(phases, resources, threads / workers, max(scratch - saved, 0)),
     )
 
 
