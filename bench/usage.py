@@ -92,7 +92,11 @@ class _Peaks:
             with suppress(psutil.Error, OSError):
                 if (started := time.monotonic()) > due:
                     children = own.children(recursive=True)
-                    stored = sum(path.stat().st_size for path in self._scratch.rglob("*"))
+                    stored = sum(
+                        {
+                            s.st_ino: s.st_size for s in map(Path.stat, self._scratch.rglob("*"))
+                        }.values()
+                    )
                     due = time.monotonic() + max(0.5, 200 * (time.monotonic() - started))
                 largest = max((child.memory_info().rss for child in children), default=0)
                 now = (own.memory_info().rss, largest, stored)

@@ -11,6 +11,7 @@ class Shape(NamedTuple):
     values_per_row: float
     is_sparse: bool = False
     has_graph: bool = False
+    has_previous: bool = False
     n_entries: int | None = None
     """Twice the edges of a given graph that is not a kNN graph."""
     dimension: float = 1.0

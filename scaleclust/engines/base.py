@@ -20,6 +20,7 @@ from scaleclust.core.shape import Shape
 from scaleclust.engines import fitting, planning
 from scaleclust.engines.clustering import Clustering, Origin
 from scaleclust.engines.run import Run
+from scaleclust.engines.sequel import Start
 from scaleclust.preprocessing.parameters import PreprocessingParameters
 from scaleclust.runtime import Rows, Runtime, load_rows
 from scaleclust.runtime.forecast import Forecast, Phase
@@ -66,9 +67,7 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
         labels, confidence = self._predict(runtime, rows, **inputs)
         return Clustering(labels=labels, confidence=confidence)
 
-    def _continue(
-        self, runtime: Runtime, rows: Any, start: "fitting.Start", **inputs: Any
-    ) -> Clustering:
+    def _continue(self, runtime: Runtime, rows: Any, start: Start, **inputs: Any) -> Clustering:
         """Return the clustering that goes on from an earlier run's, or `start.fresh` itself."""
         return start.fresh
 
@@ -93,12 +92,14 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
     def _fit(self, X: Any, **inputs: Any) -> Self:
         return self._adopt(fitting.fit(self.checked(), X, **inputs))
 
-    def plan(self, X: Any, *, graph: Any = None) -> Forecast:
+    def plan(self, X: Any, *, graph: Any = None, previous: Any = None) -> Forecast:
         """Forecast the memory, scratch space and time of `fit`, on the current resources."""
         with Runtime.start("plan") as runtime:
             resources = runtime.resources
         source = None if X is None else open_rows(X, glance=True)
-        return planning.plan(self.checked(), source, graph, resources)
+        return planning.plan(
+            self.checked(), source, graph, resources, has_previous=previous is not None
+        )
 
     def _adopt(self, run: Run) -> Self:
         self._fitted, (clustering, origin, _) = run, run

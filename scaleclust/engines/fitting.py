@@ -2,20 +2,19 @@
 
 import warnings
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError, ScaleclustWarning
-from scaleclust.engines.clustering import Clustering, Origin
+from scaleclust.engines.clustering import Origin
 from scaleclust.engines.planning import make_room
 from scaleclust.engines.previous import previous_estimator
 from scaleclust.engines.record import Record
 from scaleclust.engines.run import Run, first_lineage, metric_of
-from scaleclust.lineage.carrying import Carried
+from scaleclust.engines.sequel import Sequel
 from scaleclust.lineage.matching import repeated_id
-from scaleclust.lineage.succession import Earlier, Succession
 from scaleclust.neighbors.metrics import normalises
 from scaleclust.preprocessing.fitting import fit_transform
 from scaleclust.preprocessing.transform import Transform
@@ -32,23 +31,12 @@ if TYPE_CHECKING:
 _COLUMNS = {"y": "labels", "init_labels": "init_labels", "sample_weight": "sample weights"}
 
 
-class Start(NamedTuple):
-    """What an engine has in order to go on from an earlier run."""
-
-    labels: Array
-    """The earlier clusters where they still stand, and the fresh ones elsewhere."""
-    confidence: Array
-    fresh: Clustering
-    """A fit that knows nothing of the earlier run."""
-    earlier: Clustering
-
-
 def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **inputs: Any) -> Run:
     """Fit with an engine whose parameters have been checked."""
     before = previous_estimator(previous, engine.engine_name)
     source = None if X is None else open_rows(X, ids=ids)
     with Runtime.start(engine.engine_name) as runtime:
-        make_room(engine, runtime, source, inputs.get("graph"))
+        make_room(engine, runtime, source, inputs.get("graph"), has_previous=bool(before))
         row_ids = ids_of(source) if source else None
         raw = engine._load_rows(runtime, source)
         runtime.identify(raw.fingerprint if raw else "", engine.as_dict())
@@ -58,27 +46,18 @@ def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **in
         clustering = engine._cluster(runtime, rows, **inputs)
         if source is None:
             row_ids = checked_ids(ids, len(clustering.labels))
+        sequel = Sequel(before, runtime, raw, clustering, row_ids) if before else None
+        if sequel:
+            clustering = sequel.clustering(engine, rows, inputs)
 
-        succession = carried = None
-        if before:
-            earlier = _earlier(before, raw)
-            n_rows = len(clustering.labels)
-            succession = Succession(runtime, earlier, raw, n_rows, row_ids, clustering.is_pointwise)
-            if _goes_on(engine, before, inputs) and not (raw and before._origin.mismatch(raw, "")):
-                clustering, carried = _continued(
-                    engine, before, succession, rows, clustering, inputs
-                )
         clustering, origin = clustering.finished(runtime), _origin(engine, raw, runtime)
-        probe = Probe(
-            transform.normalizes or normalises(metric_of(clustering, origin)), transform.scale
-        )
-        if succession and carried:
-            probe = succession.earlier.lineage.probe
+        is_directional = transform.normalizes or normalises(metric_of(clustering, origin))
+        probe = (sequel.probe if sequel else None) or Probe(is_directional, transform.scale)
         record = Record(
             lineage=first_lineage(clustering, origin, probe), transform=transform, ids=row_ids
         )
         run = _surveyed(runtime, Run(clustering, origin, record), raw)
-        return _in_series(run, succession, carried) if succession else run
+        return sequel.in_series(run) if sequel else run
 
 
 def ids_of(source: Source) -> Array | None:
@@ -130,54 +109,6 @@ def _origin(engine: "Engine", raw: Rows | None, runtime: Runtime) -> Origin:
     )
 
 
-def _earlier(before: "Engine", raw: Rows | None) -> Earlier:
-    def predict(runtime: Runtime, rows: Rows) -> tuple[Any, Any]:
-        return before._predict(runtime, run.record.transform.applied(runtime, rows))
-
-    run = before._run
-    can_predict = raw and run.clustering.is_pointwise and not run.origin.mismatch(raw, "")
-    confidence = gathered(run.clustering.confidence)
-    return Earlier(
-        run.clusters(),
-        confidence,
-        run.identities(),
-        run.record.lineage,
-        predict if can_predict else None,
-    )
-
-
-def _goes_on(engine: "Engine", before: "Engine", inputs: dict[str, Any]) -> bool:
-    """Other settings, or labels from the user, ask for other clusters. Only ids are kept then."""
-    if type(before) is not type(engine) or any(
-        inputs.get(n) is not None for n in ("y", "init_labels")
-    ):
-        return False
-    earlier = engine.from_dict(before._origin.parameters | {"random_state": engine.random_state})
-    return earlier.as_dict() == engine.as_dict()
-
-
-def _continued(
-    engine: "Engine",
-    before: "Engine",
-    succession: Succession,
-    rows: Rows | None,
-    fresh: Clustering,
-    inputs: dict[str, Any],
-) -> tuple[Clustering, Carried | None]:
-    runtime = succession.runtime
-    with runtime.stage("carry over"):
-        carried = succession.carry(gathered(fresh.labels), engine.n_clusters)
-    if (carried.earlier < 0).all():
-        return fresh, None
-    confidence = np.where(
-        carried.is_kept, succession.inherited.confidence, gathered(fresh.confidence)
-    )
-    runtime.depend_on(carried.labels, before._clustering.model)
-    start = Start(carried.labels, confidence, fresh, before._clustering)
-    clustering = engine._continue(runtime, rows, start, **inputs)
-    return clustering, None if clustering is fresh else carried
-
-
 def _surveyed(runtime: Runtime, run: Run, raw: Rows | None) -> Run:
     if raw is None:
         return run
@@ -191,12 +122,3 @@ def _surveyed(runtime: Runtime, run: Run, raw: Rows | None) -> Run:
     return run._replace(
         record=replace(run.record, survey=found, exemplars=exemplars, lineage=lineage)
     )
-
-
-def _in_series(run: Run, succession: Succession, carried: Carried | None) -> Run:
-    with succession.runtime.stage("carry over"):
-        lineage, clusters = run.record.lineage, run.clusters()
-        if run.clustering.class_ids is None:
-            lineage = succession.continued(lineage, clusters, carried)
-        lineage = succession.with_changes(lineage, clusters)
-    return run._replace(record=replace(run.record, lineage=lineage))

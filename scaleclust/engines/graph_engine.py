@@ -8,7 +8,7 @@ import numpy as np
 from scaleclust.core.shape import Shape
 from scaleclust.engines.base import Engine, label_blocks
 from scaleclust.engines.clustering import Clustering
-from scaleclust.engines.fitting import Start
+from scaleclust.engines.sequel import Start
 from scaleclust.neighbors.demand import graph_phases
 from scaleclust.neighbors.duplicates import require_defined
 from scaleclust.neighbors.parameters import NeighborParameters

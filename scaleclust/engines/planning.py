@@ -27,20 +27,29 @@ _SAMPLE_ROWS, _SAMPLE_VALUES, _SAMPLED_PLACES = 8192, 2**22, 4
 _PRODUCT_SIDE, _PRODUCT_SECONDS = 512, 2.3e-3
 
 
-def make_room(engine: "Engine", runtime: Runtime, source: Source | None, graph: Any) -> None:
+def make_room(
+    engine: "Engine", runtime: Runtime, source: Source | None, graph: Any, *, has_previous: bool
+) -> None:
     """Refuse a job that cannot fit, or else size the runtime for it. No row is read."""
     if source is None and graph is None:
         return
-    phases, input_bytes = _demand(engine, source, _shape(engine, source, graph))
+    phases, input_bytes = _demand(
+        engine, source, _shape(engine, source, graph)._replace(has_previous=has_previous)
+    )
     if shortfalls := forecast(phases, input_bytes, runtime.resources, Pace()).shortfalls:
         raise ResourceError(f"{' '.join(shortfalls)} {REMEDY}")
     runtime.fit_to(phases)
 
 
-def plan(engine: "Engine", source: Source | None, graph: Any, resources: Resources) -> Forecast:
+def plan(
+    engine: "Engine", source: Source | None, graph: Any, resources: Resources, *, has_previous: bool
+) -> Forecast:
     if source is None and graph is None:
         raise InputError("There is nothing to plan for. Give X, graph, or both.")
-    shape, pace = _shape(engine, source, graph), Pace(_slowness())
+    shape, pace = (
+        _shape(engine, source, graph)._replace(has_previous=has_previous),
+        Pace(_slowness()),
+    )
     least = forecast(*_demand(engine, source, shape), resources, pace)
     if source is None or source.chunk_bytes > resources.driver_memory / 4:
         return least
@@ -85,6 +94,13 @@ def _shape(engine: "Engine", source: Source | None, graph: Any) -> Shape:
 def _demand(engine: "Engine", source: Source | None, shape: Shape) -> tuple[list[Phase], float]:
     """Add reading, preprocessing and recording to the engine's own phases."""
     phases = engine._phases(shape)
+    if shape.has_previous:
+        # The earlier result is loaded throughout, and is matched with the last phase's outputs.
+        phases = [
+            *phases,
+            phases[-1]._replace(driver=phases[-1].driver + 30 * shape.n_rows, saved=0),
+        ]
+        phases = [phase._replace(driver=phase.driver + 40 * shape.n_rows) for phase in phases]
     if source is None:
         return phases, 0
     n, values = shape.n_rows, source.values_per_row

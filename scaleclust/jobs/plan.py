@@ -19,4 +19,5 @@ def plan_job(job: Job, where: Where) -> tuple[Forecast, Resources]:
         memory = resources.worker_memory if where.memory_limit else resources.driver_memory / count
         resources = resources._replace(n_workers=count, n_threads=count, worker_memory=memory)
     estimator, source, inputs, _ = prepare(job.dated(), glance=True)
-    return planning.plan(estimator, source, inputs.get("graph"), resources), resources
+    graph, has_previous = inputs.get("graph"), bool(job.previous)
+    return planning.plan(estimator, source, graph, resources, has_previous=has_previous), resources

@@ -136,20 +136,25 @@ class Succession:
         if carried is None:
             return lineage
         is_founder = self.inherited.is_founder | ~carried.is_kept
-        lineage = replace(lineage, is_founder=is_founder, dissent=carried.dissent)
-        if not (old.founded and first.founded):
-            return lineage
+        founded = self._founded(first.founded, carried, settled) if first.founded else None
+        return replace(lineage, founded=founded, is_founder=is_founder, dissent=carried.dissent)
+
+    def _founded(self, now: Shapes, carried: Carried, settled: Array) -> Shapes:
+        """A cluster that stands keeps the shape that it was founded with."""
+        old, inherited = self.earlier.lineage, self.inherited.labels
+        if old.founded is None:
+            return now
         source = np.append(-1, settled) + 1
         stands = np.append(carried.is_kept[carried.labels == -1].any(), settled >= 0)
         # Rows that were moved change a cluster's shape, though the data have not changed.
-        is_moved = ~carried.is_kept & (self.inherited.labels != UNKNOWN)
+        is_moved = ~carried.is_kept & (inherited != UNKNOWN)
         gained = np.bincount(carried.labels[is_moved] + 1, minlength=len(source))
-        lost = np.bincount(self.inherited.labels[is_moved] + 1, minlength=len(old.label_ids) + 1)
-        stands &= gained + lost[source] <= _REDRAWN_SHARE * first.founded.counts
-        founded = Shapes(*(part.copy() for part in first.founded))
+        lost = np.bincount(inherited[is_moved] + 1, minlength=len(old.label_ids) + 1)
+        stands &= gained + lost[source] <= _REDRAWN_SHARE * now.counts
+        founded = Shapes(*(part.copy() for part in now))
         for part, original in zip(founded, old.founded, strict=True):
             part[stands] = original[source[stands]]
-        return replace(lineage, founded=founded)
+        return founded
 
     def with_changes(self, lineage: Lineage, now: Clusters) -> Lineage:
         before, (earlier_row, matched_by) = self.earlier.clusters, self._shared

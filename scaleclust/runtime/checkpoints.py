@@ -112,10 +112,12 @@ class Checkpoints:
             raise TypeError(f"A {type(blocks).__name__} cannot be saved in a checkpoint.")
         name = f"blocks-{uuid.uuid4().hex}"
         self._written.setdefault(slot, []).append(name)
-        return [
-            name,
-            runtime.map(sinks.write_block, blocks, Blocks(range(len(blocks))), self._folder / name),
-        ]
+        folder, numbers = self._folder / name, Blocks(range(len(blocks)))
+        if (places := sinks.places_of(blocks)) is None or not folder.is_local:
+            return [name, runtime.map(sinks.write_block, blocks, numbers, folder)]
+        for number, (place, _) in enumerate(places):
+            place.link(folder / str(number))
+        return [name, [size for _, size in places]]
 
     def _read_blocks(self, runtime: "Runtime", described: Any) -> Blocks:
         name, sizes = described

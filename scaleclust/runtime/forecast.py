@@ -90,7 +90,8 @@ def forecast(phases: list[Phase], input_bytes: float, resources: Resources, pace
         unreturned = min(_UNRETURNED_BYTES, working / 2) if resources.n_workers else 0
         worker = max(worker, space.PROCESS_BYTES + working + unreturned)
         driver, scratch = max(driver, _DRIVER_BYTES + phase.driver), max(scratch, spilled + saved)
-        saved += phase.saved
+        # What is in scratch already is linked into a checkpoint, and not copied.
+        saved += phase.saved * (phase.saved <= budget)
         streams |= spilled > 0
     reads = 1 if holds_input else sum(phase.passes for phase in phases)
     shared = pace.slowness * sum(phase.seconds for phase in phases) + reads * pace.read_seconds

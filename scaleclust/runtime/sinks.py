@@ -103,6 +103,12 @@ def stored_blocks(folder: Location, sizes: list[int]) -> Blocks:
     return Blocks(Call(_read_block, (folder / str(i), size)) for i, size in enumerate(sizes))
 
 
+def places_of(blocks: Blocks) -> list[tuple[Location, int]] | None:
+    """Return where each block is stored and its size, if all are plain blocks in scratch."""
+    is_stored = all(isinstance(ref, Call) and ref.function is _read_block for ref in blocks.refs)
+    return [ref.arguments for ref in blocks.refs] if is_stored else None
+
+
 def _unpack(parcel: Parcel, index: int) -> Any:
     return parcel.values[index]
 

@@ -158,6 +158,14 @@ class Location:
         for batch in obstore.list(self.objects, prefix, chunk_size=1000):
             yield from (entry["path"].removeprefix(prefix) for entry in batch)
 
+    def link(self, other: "Location") -> None:
+        """Give a local file a second name, or on a disk that has no links, a copy."""
+        Path(other.path).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            os.link(self.path, other.path)
+        except OSError:
+            shutil.copyfile(self.path, other.path)
+
     def delete(self) -> None:
         """Delete the object at this very location."""
         obstore.delete(self.objects, self.path)

@@ -89,6 +89,26 @@ def test_damaged_scratch_is_noticed(tmp_path):
             runtime.map(passes.doubled, kept)
 
 
+@pytest.mark.parametrize("nbytes", [FITS, DOES_NOT_FIT])
+def test_a_loops_checkpoint_keeps_only_its_latest_blocks(nbytes, tmp_path):
+    def attempt(n_rounds, fails):
+        with sc.resources(scratch=tmp_path, checkpoint_seconds=0), Runtime.start("test") as runtime:
+            runtime.identify("input", {})
+            saved, save = runtime.progress("loop")
+            blocks = saved[0] if saved else Blocks.split(VALUES, BOUNDS)
+            for _ in range(n_rounds):
+                save(blocks := runtime.keep(passes.doubled, blocks, nbytes=nbytes))
+            if fails:
+                raise KeyboardInterrupt
+            return np.concatenate(list(blocks))
+
+    with pytest.raises(KeyboardInterrupt):
+        attempt(3, fails=True)
+    assert len(list(tmp_path.glob("*/blocks-*"))) == 1
+    np.testing.assert_array_equal(attempt(1, fails=False), 16 * VALUES)
+    assert not list(tmp_path.glob("*checkpoints*"))
+
+
 def test_a_task_too_large_is_refused():
     with (
         sc.resources(memory_limit="1GB"),

@@ -10,7 +10,7 @@ from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.csbm.algorithm import described, filled, refiner_for
 from scaleclust.engines.csbm.network import Network
 from scaleclust.engines.csbm.selection import Score
-from scaleclust.engines.fitting import Start
+from scaleclust.engines.sequel import Start
 from scaleclust.quality.agreement import Overlaps
 from scaleclust.runtime import Rows, Runtime
 

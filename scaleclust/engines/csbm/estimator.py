@@ -13,8 +13,8 @@ from scaleclust.core.shape import Shape
 from scaleclust.engines.base import label_blocks
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.csbm.choices import FeatureKind, Init, Method
-from scaleclust.engines.fitting import Start
 from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.engines.sequel import Start
 from scaleclust.neighbors.demand import list_bytes, reference_bytes
 from scaleclust.runtime import Rows, Runtime
 from scaleclust.runtime.forecast import Phase

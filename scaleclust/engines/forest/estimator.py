@@ -11,8 +11,8 @@ from scaleclust.core.parameters import checked_arguments
 from scaleclust.core.pictures import Picture
 from scaleclust.core.shape import Shape
 from scaleclust.engines.clustering import Clustering
-from scaleclust.engines.fitting import Start
 from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.engines.sequel import Start
 from scaleclust.neighbors.demand import list_bytes, reference_bytes
 from scaleclust.quality.agreement import Overlaps
 from scaleclust.runtime import Runtime

@@ -134,7 +134,7 @@ class RobustSingleLinkage(GraphEngine):
         from scaleclust.engines.linkage.algorithm import takes_kd_tree
 
         n, lists = shape.n_rows, list_bytes(shape, self)
-        cutting = Phase(driver=95 * n + reference_bytes(shape), serial_seconds=3e-7 * n, passes=1)
+        cutting = Phase(driver=100 * n + reference_bytes(shape), serial_seconds=3e-7 * n, passes=1)
         if takes_kd_tree(shape, self.metric or "euclidean", self.exact, self.method == "split"):
             return [
                 Phase(driver=(110 + 12 * shape.n_columns) * n, seconds=5e-7 * n * shape.n_columns),

@@ -7,7 +7,6 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.engines.clustering import Clustering
-from scaleclust.engines.fitting import Start
 from scaleclust.engines.mixture.em import Fit, Flaw, Problem
 from scaleclust.engines.mixture.finishing import Job, finish
 from scaleclust.engines.mixture.frame import Frame, survey, without_dependent_columns
@@ -17,6 +16,7 @@ from scaleclust.engines.mixture.passes import Data, fits_from_labels, run_em
 from scaleclust.engines.mixture.samples import SURVEY_ROWS, Sample, draw_pool, pool_size
 from scaleclust.engines.mixture.search import Choices, find_finalists
 from scaleclust.engines.mixture.table import Table
+from scaleclust.engines.sequel import Start
 from scaleclust.quality.agreement import Overlaps
 from scaleclust.runtime import Blocks, Rows, Runtime
 from scaleclust.runtime.outputs import gathered

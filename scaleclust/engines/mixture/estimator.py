@@ -13,8 +13,8 @@ from scaleclust.core.pictures import Curves, Picture
 from scaleclust.core.shape import Shape
 from scaleclust.engines.base import Engine, label_blocks
 from scaleclust.engines.clustering import Clustering
-from scaleclust.engines.fitting import Start
 from scaleclust.engines.mixture.models import models_named
+from scaleclust.engines.sequel import Start
 from scaleclust.neighbors.familiarity import Familiarity
 from scaleclust.runtime import Rows, Runtime
 from scaleclust.runtime.forecast import Phase
