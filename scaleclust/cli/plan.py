@@ -23,6 +23,8 @@ def show_plan(job: Job, where: Where) -> None:
     print("\n".join(table_lines(entries)))
     if forecast.shortfalls:
         raise ResourceError(f"{' '.join(forecast.shortfalls)} {REMEDY}")
+    if forecast.worker_memory > resources.worker_memory or forecast.driver_memory > driver_has:
+        print("The job would be started, but may well run out of memory.")
 
 
 def _size(nbytes: float) -> str:

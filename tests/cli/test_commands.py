@@ -122,7 +122,7 @@ def test_a_mistake_is_one_message_and_leaves_nothing(cli, source, tmp_path, flag
 
 def test_too_little_memory_is_refused(cli, source, tmp_path):
     outcome = cli("fit", "forest", source, tmp_path / "out", "--memory-limit", "100MB")
-    assert_refused(outcome, "needs about", status=3)
+    assert_refused(outcome, "would need about", status=3)
 
 
 JOB = "engine: forest\ninput: rows.zarr\noutput: out\n"

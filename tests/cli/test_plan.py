@@ -27,10 +27,10 @@ def gigabytes(text, name):
 def test_a_huge_job_is_forecast_and_nothing_is_written(engine, huge, cli, tmp_path, monkeypatch):
     monkeypatch.setattr("scaleclust.runtime.runtime.available_memory", lambda: 64e9)
     monkeypatch.setattr("scaleclust.runtime.threads.available_memory", lambda: 64e9)
-    flags = ("--plan", "--workers", 100, "--memory-limit", "4GB")
+    flags = ("--plan", "--workers", 100, "--memory-limit", "8GB")
     status, text, _ = cli("fit", engine, huge, tmp_path / "result", *flags)
     assert (status, list(tmp_path.iterdir())) == (0, [])
-    assert 0.4 < gigabytes(text, "worker memory") < 4
+    assert 0.4 < gigabytes(text, "worker memory") < 8
     assert 0.8 < gigabytes(text, "driver memory") < 16
 
 

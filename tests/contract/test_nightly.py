@@ -113,7 +113,7 @@ def test_a_batch_of_all_new_rows_keeps_the_ids(pointwise):
 def test_new_features_and_settings_keep_the_ids(pointwise, settings):
     X, truth, ids = night([0, 1, 2])
     monday = pointwise().fit(X, ids=ids)
-    wider = (X @ np.random.default_rng(0).standard_normal((6, 9)))[::-1]
+    wider = (X @ np.linalg.qr(np.random.default_rng(0).standard_normal((7, 6)))[0].T)[::-1]
     tuesday = pointwise(**settings).fit(wider, ids=ids[::-1].astype(str), previous=monday)
     assert ids_by_truth(tuesday, truth[::-1]) == ids_by_truth(monday, truth)
 

@@ -7,8 +7,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import scaleclust as sc
-from scaleclust.engines.fitting import Start
 from scaleclust.engines.mixture import passes
+from scaleclust.engines.sequel import Start
 from scaleclust.runtime import Runtime, load_rows
 from scaleclust.runtime.checkpoints import Checkpoints
 from tests.oracles import mixture as oracle
