@@ -1,5 +1,6 @@
 """The nightly job: how long cluster ids last, and the speed of predict, import, show and report."""
 
+import os
 import subprocess
 import sys
 import time
@@ -41,7 +42,7 @@ def _series(engine: str, X: np.ndarray, y: np.ndarray) -> str:
     """Replace the oldest 1% each night, and at the end plant a class that was held back."""
     make, planted = ENGINES[engine].estimator(), y == np.bincount(y).argmax()
     if engine == "mixture" and X.shape[1] > 100:
-        make = partial(make, covariance_type="VVI")
+        make = partial(make, covariance_type="VVI", n_clusters=len(np.unique(y)))
     pool = np.flatnonzero(~planted)
     size = min(int(len(pool) / (1 + (_NIGHTS + 1) / 100)), 1_000_000)
     model, kept = None, []
@@ -61,8 +62,8 @@ def _series(engine: str, X: np.ndarray, y: np.ndarray) -> str:
     )
 
 
-def _prediction(engine: str) -> str:
-    X, path = data.subspaces(1_100_000, 32).X, f"{temporary_folder()}/result"
+def _prediction(engine: str, n_columns: int) -> str:
+    X, path = data.subspaces(1_100_000, n_columns).X, f"{temporary_folder()}/result"
     make = ENGINES[engine].estimator()
     make().fit(X[:30_000]).predict(X[:100])
     fit_seconds, model = _timed(lambda: make().fit(X[:1_000_000]))
@@ -71,7 +72,8 @@ def _prediction(engine: str) -> str:
     same = np.mean(model.predict(X[:1_000_000:5]) == model.labels_[::5])
     return (
         f"fit {fit_seconds:.2f} s; load and predict {seconds:.2f} s "
-        f"({seconds / fit_seconds:.2f}); agrees {same:.4f}"
+        f"({seconds / fit_seconds:.2f}); agrees {same:.4f}; "
+        f"noise {model.quality_['noise_share']:.3f}"
     )
 
 
@@ -95,7 +97,7 @@ def _commands() -> str:
 REPORTS = {
     **{f"ids, banking77, {e}": lambda e=e: _series(e, *_banking()) for e in _ENGINES},
     **{f"ids, 1M x 4, {e}": lambda e=e: _series(e, *_generated()) for e in _ENGINES},
-    **{f"predict, 1M x 32, {e}": partial(_prediction, e) for e in _ENGINES},
+    **{f"predict, 1M x {d}, {e}": partial(_prediction, e, d) for d in (32, 64) for e in _ENGINES},
     "commands on a tree of 10M rows": _commands,
 }
 
@@ -128,6 +130,18 @@ def _read(form: str, dataset: data.Dataset) -> Callable[[], Any]:
     return partial(parquet.read_table, _parquet(dataset, form))
 
 
+def _plain_write(dataset: data.Dataset) -> Callable[[], Any]:
+    """What no durable import can beat: putting the rows, already in memory, on disk."""
+    X = dataset.X
+
+    def write() -> None:
+        with Path(temporary_folder(), "rows").open("wb") as file:
+            X.tofile(file)
+            os.fsync(file.fileno())
+
+    return write
+
+
 def _with_file(n_rows: int, form: str) -> data.Dataset:
     _parquet(dataset := data.subspaces(n_rows, 64), form)
     return dataset
@@ -137,7 +151,11 @@ COMPARISONS = [
     Comparison(
         f"Import Parquet, {n_rows:,} x 64 as {form}",
         partial(_with_file, n_rows, form),
-        {OURS: partial(_import, form), "pyarrow read_table": partial(_read, form)},
+        {
+            OURS: partial(_import, form),
+            "pyarrow read_table": partial(_read, form),
+            "plain write": _plain_write,
+        },
         quality=lambda *_: {},
         targets={"pyarrow read_table": 0.5},
     )

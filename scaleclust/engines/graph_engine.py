@@ -26,8 +26,8 @@ class GraphEngine(NeighborParameters, Engine):
         with runtime.stage("predict", rows.n_rows):
             reference = Reference.restore(clustering.arrays, clustering.model, rows.n_columns)
             require_defined(runtime, rows, reference.space.metric)
-            ballot = wary(reference.ballot(clustering.labels, clustering.confidence))
-            return label_blocks(runtime, rows, vote, ballot)
+            ballot = reference.ballot(clustering.labels, clustering.confidence, weigh_noise=True)
+            return label_blocks(runtime, rows, vote, wary(ballot))
 
     def _phases(self, shape: Shape) -> list[Phase]:
         return graph_phases(shape, self)

@@ -25,6 +25,7 @@ _SEARCHED_IN_FULL = 4096
 _SPREAD = 0.5
 _DOUBT_WEIGHT = 200
 _PILOTS = 400
+_FEWEST_NOISE_PILOTS, _NOISE_PILOTS = 2000, 8192
 
 
 class Ballot(NamedTuple):
@@ -35,6 +36,8 @@ class Ballot(NamedTuple):
     labels: Array
     confidence: Array
     familiarity: Familiarity | None = None
+    noise_odds: Array | None = None
+    """Coefficients of `_signs_of_noise`, and an intercept. Without them, noise wins by votes."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,7 @@ class Reference:
         with runtime.stage("reference"):
             if len(numbers) > size:
                 keys = generator(0, "reference").random(len(numbers), np.float32)
-                keys *= np.sqrt(np.bincount(labels + 1), dtype=np.float32)[labels + 1]
-                keys /= 1 + _DOUBT_WEIGHT * (1 - confidence)
+                keys /= _favour(labels, confidence)
                 numbers = numbers[np.argpartition(keys, size)[:size]]
             numbers = np.sort(numbers)
             return cls(numbers, space.prepare(rows.take(runtime, numbers)), space)
@@ -91,7 +93,7 @@ class Reference:
             arrays["reference_numbers"], stored_matrix("reference", arrays, n_columns), space
         )
 
-    def ballot(self, labels: Array, confidence: Array) -> Ballot:
+    def ballot(self, labels: Array, confidence: Array, *, weigh_noise: bool = False) -> Ballot:
         """Index the rows. `labels` and `confidence` are per input row."""
         if is_dense_euclidean(self.space.search_metric, self.rows):
             order, centres, bounds = sort_into_cells(self.rows, generator(0, "reference"))
@@ -99,7 +101,53 @@ class Reference:
             order, centres, bounds = np.arange(len(self.numbers)), np.empty(0), np.empty(0)
         numbers = self.numbers[order]
         cells = Cells(self.rows[order], centres, bounds)
-        return Ballot(self.space, cells, labels[numbers], confidence[numbers])
+        ballot = Ballot(self.space, cells, labels[numbers], confidence[numbers])
+        if not (weigh_noise and len(numbers) > _FEWEST_NOISE_PILOTS and ballot.labels.min() < 0):
+            return ballot
+        favour = _favour(labels, confidence)
+        stands_for = np.maximum(favour.sum() / len(numbers) / favour[numbers], 1)
+        if len(numbers) == len(labels):
+            stands_for[:] = 1
+        return ballot._replace(noise_odds=_noise_odds(ballot, stands_for))
+
+
+def _favour(labels: Array, confidence: Array) -> Array:
+    """Return each row's relative chance of being kept. Noise has no confidence, yet is no edge."""
+    doubt, is_noise = 1 - confidence, labels < 0
+    usual = doubt.sum(where=~is_noise) / max(len(labels) - is_noise.sum(), 1)
+    np.minimum(doubt, usual, out=doubt, where=is_noise)
+    sizes = np.sqrt(np.bincount(labels + 1), dtype=np.float32)
+    return (1 + _DOUBT_WEIGHT * doubt) / sizes[labels + 1]
+
+
+def _noise_odds(ballot: Ballot, stands_for: Array) -> Array | None:
+    """Learn to tell noise, from reference rows that are each labelled by the others.
+
+    Votes alone will not do: in many dimensions a sparse row's neighbours are nearly all dense ones.
+    """
+    from sklearn.linear_model import LogisticRegression
+
+    pilots = np.arange(0, len(ballot.labels), len(ballot.labels) // _NOISE_PILOTS + 1)
+    if len(np.unique(is_noise := ballot.labels[pilots] < 0)) < 2:
+        return None
+    signs = _signs_of_noise(_nearest(ballot.cells.rows[pilots], ballot, pilots), ballot)
+    weights = stands_for[pilots] / stands_for[pilots].mean()
+    fitted = LogisticRegression(C=100, solver="newton-cholesky").fit(signs, is_noise, weights)
+    return np.append(fitted.coef_, fitted.intercept_)
+
+
+def _signs_of_noise(found: Lists, ballot: Ballot) -> Array:
+    """Return noise's share of each row's votes, and the log of the mean distance to its voters."""
+    weights = _weights(found)
+    share = (weights * (ballot.labels[found.nodes] < 0)).sum(axis=1) / weights.sum(axis=1)
+    distance = found.distances.mean(axis=1, dtype=np.float64, where=found.nodes >= 0)
+    return np.column_stack([share, np.log(distance + 1e-9)])
+
+
+def _weights(found: Lists) -> Array:
+    # The fourth power lets the nearest rows decide, where the labels are finest.
+    nodes, distances = found
+    return np.where(nodes >= 0, (distances[:, :1] + 1e-9) / (distances + 1e-9), 0) ** 4
 
 
 def wary(ballot: Ballot) -> Ballot:
@@ -125,11 +173,14 @@ def vote_and_familiarity(block: Matrix, ballot: Ballot) -> tuple[tuple[Array, Ar
     nodes, distances = found = _nearest(_prepared(block, ballot), ballot)
     if (nodes[:, 0] < 0).any():
         raise InputError("Some values are so large that their distances overflow. Drop those rows.")
-    # The fourth power lets the nearest rows decide, where the labels are finest.
-    weights = np.where(nodes >= 0, (distances[:, :1] + 1e-9) / (distances + 1e-9), 0) ** 4
-    labels = ballot.labels[nodes]
+    weights, labels = _weights(found), ballot.labels[nodes]
     support = np.stack([(weights * (labels == mine[:, None])).sum(axis=1) for mine in labels.T])
+    if (odds := ballot.noise_odds) is not None:
+        support[labels.T < 0] = -1
     winner = labels[np.arange(len(labels)), support.argmax(axis=0)]
+    if odds is not None:
+        winner[_signs_of_noise(found, ballot) @ odds[:-1] + odds[-1] > 0] = -1
+        np.copyto(winner, labels[:, 0], where=distances[:, 0] == 0)
     backing = weights * (labels == winner[:, None]) * ballot.confidence[nodes]
     confidence = np.minimum(backing.sum(axis=1) / weights.sum(axis=1), 1).astype(np.float32)
     advance(rows=len(winner))

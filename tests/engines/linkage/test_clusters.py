@@ -124,3 +124,13 @@ def test_repeated_rows_make_no_clusters_of_their_own(n_columns, share, tmp_path)
     assert adjusted_rand_score(y[drawn], model.labels_) == 1
     assert not model.tree_.counts_copies
     assert fit(X[drawn], min_samples=5).tree_.counts_copies
+
+
+@pytest.mark.parametrize("n_columns", [2, 16])
+def test_predict_tells_noise_from_a_sample_of_the_rows(n_columns, monkeypatch):
+    monkeypatch.setattr("scaleclust.neighbors.reference.MOST_ROWS", 3000)
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((15_000, n_columns)) + 12 * rng.integers(2, size=(15_000, 1))
+    model = fit(X, height=float(np.quantile(fit(X).tree_.radii, 0.6)))
+    assert 0.3 < np.mean(model.labels_ < 0) < 0.5
+    assert np.mean(model.predict(X) == model.labels_) > 0.87
