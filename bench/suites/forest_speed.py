@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import scaleclust as sc
-from bench import cluster, data
+from bench import data
 from bench.data import Dataset
 from bench.harness import OURS, Comparison
 
@@ -70,21 +70,6 @@ def evoc(dataset: Dataset) -> Callable[[], Any]:
     return lambda: EVoC().fit_predict(_read(dataset))
 
 
-def job_on_workers(dataset: Dataset) -> Callable[[], Any]:
-    from scaleclust.jobs.job import Job
-    from scaleclust.jobs.run import run_job
-    from scaleclust.storage.columns import read_labels
-
-    cluster.workers(2, "2GB")
-    output = f"{cluster.temporary_folder()}/result.zarr"
-
-    def run() -> np.ndarray:
-        run_job(Job(engine="forest", input=dataset.path, output=output, overwrite=True))
-        return read_labels(output, len(dataset.y))
-
-    return run
-
-
 def _both_ways(title: str, dataset: Any, **timing: Any) -> list[Comparison]:
     solvers = {f"spectral, {s}": partial(spectral_given_graph, solver=s) for s in ("lobpcg", "amg")}
     given = {OURS: ours_given_graph, "Leiden": leiden_given_graph} | solvers
@@ -101,19 +86,11 @@ def _both_ways(title: str, dataset: Any, **timing: Any) -> list[Comparison]:
     ]
 
 
-def _on_workers(n_rows: int) -> Comparison:
-    title = f"Forest job on two workers of 2 GB: {n_rows:,} x 64"
-    dataset = partial(data.subspaces, n_rows, 64, n_rows // 10_000)
-    return Comparison(title, dataset, {OURS: job_on_workers}, repeats=1, warm_rows=200_000)
-
-
 COMPARISONS = [
     *_both_ways("Fashion PCA-50", data.fashion_pca),
     *_both_ways(
         "200,000 x 32", partial(data.subspaces, 200_000, 32, 20), repeats=1, warm_rows=20_000
     ),
-    _on_workers(500_000),
-    _on_workers(5_000_000),
     Comparison(
         "Forest, many clusters: 1,000,000 x 64 in 5,000",
         partial(data.blobs, 1_000_000, 64, 5000),

@@ -69,10 +69,15 @@ def _prediction(engine: str, n_columns: int) -> str:
     fit_seconds, model = _timed(lambda: make().fit(X[:1_000_000]))
     model.save(path)
     seconds, _ = _timed(lambda: sc.load(path).predict(X[1_000_000:]))
-    same = np.mean(model.predict(X[:1_000_000:5]) == model.labels_[::5])
+    seen = X[:1_000_000:5]
+    # Rows that differ in their last bit are not recognised, and so show what the model itself does.
+    same, near = (
+        np.mean(model.predict(rows) == model.labels_[::5])
+        for rows in (seen, np.nextafter(seen, np.inf))
+    )
     return (
         f"fit {fit_seconds:.2f} s; load and predict {seconds:.2f} s "
-        f"({seconds / fit_seconds:.2f}); agrees {same:.4f}; "
+        f"({seconds / fit_seconds:.2f}); agrees {same:.4f}, unrecognised {near:.4f}; "
         f"noise {model.quality_['noise_share']:.3f}"
     )
 

@@ -47,7 +47,7 @@ class Transform:
         """Return the rows as the engine is to see them. Projected rows are computed only once."""
         if not self.steps:
             return rows
-        rows = replace(rows, fingerprint=self.fingerprint(rows.fingerprint))
+        rows = replace(rows, fingerprint=self.fingerprint(rows.fingerprint), original=rows.blocks)
         if not len(self.axes):
             if rows.is_sparse and len(self.centre):
                 rows = replace(rows, is_sparse=False, values_per_row=rows.n_columns)

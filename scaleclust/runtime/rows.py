@@ -43,6 +43,8 @@ class Rows:
     in_memory: bool
     column_names: list[str] | None
     locations: tuple[Location, ...] = ()
+    original: Blocks | None = None
+    """The blocks before any preprocessing."""
 
     @property
     def n_rows(self) -> int:
@@ -61,7 +63,8 @@ class Rows:
         """Return some of the rows, at least one, where they lie."""
         counts = np.add.reduceat(is_wanted, self.bounds[:-1], dtype=np.int64)
         blocks = self.blocks.apply(getitem, self.split(is_wanted)).select(np.flatnonzero(counts))
-        return replace(self, blocks=blocks, bounds=bounds_of(counts[counts > 0]), fingerprint="")
+        bounds = bounds_of(counts[counts > 0])
+        return replace(self, blocks=blocks, bounds=bounds, fingerprint="", original=None)
 
     def take(self, runtime: Runtime, numbers: Array) -> Matrix:
         """Bring the rows with these numbers to the driver, in that order."""

@@ -169,7 +169,7 @@ def test_a_bounded_reference_still_predicts(monkeypatch):
     monkeypatch.setattr(reference, "MOST_ROWS", 5000)
     X, y = make_blobs(16_000, 12, centers=8, center_box=(-3, 3), random_state=0)
     model = Forest().fit(X[:15_000])
-    assert np.mean(model.predict(X[:15_000]) == model.labels_) >= 0.99
+    assert np.mean(model.predict(X[:15_000] + 1e-4) == model.labels_) >= 0.99
     assert adjusted_rand_score(y[15_000:], model.predict(X[15_000:])) > 0.9
 
 

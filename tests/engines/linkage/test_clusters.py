@@ -133,4 +133,15 @@ def test_predict_tells_noise_from_a_sample_of_the_rows(n_columns, monkeypatch):
     X = rng.standard_normal((15_000, n_columns)) + 12 * rng.integers(2, size=(15_000, 1))
     model = fit(X, height=float(np.quantile(fit(X).tree_.radii, 0.6)))
     assert 0.3 < np.mean(model.labels_ < 0) < 0.5
-    assert np.mean(model.predict(X) == model.labels_) > 0.87
+    assert np.mean(model.predict(X + 1e-4) == model.labels_) > 0.87
+
+
+@pytest.mark.parametrize("pca", [None, 8])
+def test_training_rows_keep_their_labels_beyond_the_reference(pca, monkeypatch, tmp_path):
+    monkeypatch.setattr("scaleclust.neighbors.reference.MOST_ROWS", 500)
+    X, _ = make_blobs(5000, 16, centers=4, random_state=0)
+    model = fit(X, pca=pca)
+    model = model.cut(height=float(np.median(model.tree_.radii)))
+    model.save(tmp_path / "result")
+    labels = sc.load(tmp_path / "result").predict(np.vstack([X[::-1], X[:1] + 100]))
+    assert (labels[:-1] == model.labels_[::-1]).all()
