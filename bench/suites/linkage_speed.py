@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import scaleclust as sc
-from bench import cluster, data
+from bench import data
 from bench.data import Dataset
 from bench.harness import OURS, Comparison, cluster_quality
 
@@ -25,11 +25,6 @@ def _estimator(dataset: Dataset) -> sc.RobustSingleLinkage:
 
 def ours(dataset: Dataset) -> Call:
     return partial(_estimator(dataset).fit, dataset.X)
-
-
-def ours_on_workers(dataset: Dataset) -> Call:
-    cluster.workers(2, "2GB")
-    return partial(_estimator(dataset).fit, dataset.path)
 
 
 def fast_hdbscan(dataset: Dataset) -> Call:
@@ -117,10 +112,5 @@ COMPARISONS = [
         _plane,
         {OURS: distortion},
         lambda _, value: {"distortion": value},
-    ),
-    _timed_once(
-        "5M x 64 in 160 blobs, from Zarr, on two workers of 2 GB",
-        partial(data.blobs, 5 * 10**6, 64, 160),
-        {OURS: ours_on_workers},
     ),
 ]

@@ -62,8 +62,8 @@ def _series(engine: str, X: np.ndarray, y: np.ndarray) -> str:
     )
 
 
-def _prediction(engine: str, n_columns: int) -> str:
-    X, path = data.subspaces(1_100_000, n_columns).X, f"{temporary_folder()}/result"
+def _prediction(engine: str) -> str:
+    X, path = data.subspaces(1_100_000, 32).X, f"{temporary_folder()}/result"
     make = ENGINES[engine].estimator()
     make().fit(X[:30_000]).predict(X[:100])
     fit_seconds, model = _timed(lambda: make().fit(X[:1_000_000]))
@@ -102,7 +102,7 @@ def _commands() -> str:
 REPORTS = {
     **{f"ids, banking77, {e}": lambda e=e: _series(e, *_banking()) for e in _ENGINES},
     **{f"ids, 1M x 4, {e}": lambda e=e: _series(e, *_generated()) for e in _ENGINES},
-    **{f"predict, 1M x {d}, {e}": partial(_prediction, e, d) for d in (32, 64) for e in _ENGINES},
+    **{f"predict, 1M x 32, {e}": partial(_prediction, e) for e in _ENGINES},
     "commands on a tree of 10M rows": _commands,
 }
 
