@@ -8,7 +8,7 @@ from typing import NamedTuple
 from scaleclust.runtime import space
 from scaleclust.storage.location import Location
 
-_DRIVER_BYTES = 370e6
+_DRIVER_BYTES = 400e6
 """A driver that has imported everything, with the scheduler of a local cluster."""
 _COPIES_ON_WORKERS = 1.4
 _UNRETURNED_BYTES = 170e6

@@ -160,6 +160,7 @@ class LocalStructure(StructureParameters, Engine):
     def _phases(self, shape: Shape) -> list[Phase]:
         """Tables of likelihoods are foreseen only for rows on curves and surfaces."""
         from scaleclust.engines.local_structure.layout import MOST_CLASSES, Footprint
+        from scaleclust.engines.local_structure.pilot import pilot_bytes
 
         n, lists, count = shape.n_rows, list_bytes(shape, self), self.n_clusters or 4
         each = Footprint.of(self.descriptor(n, shape.n_columns), count * (count <= MOST_CLASSES))
@@ -168,6 +169,7 @@ class LocalStructure(StructureParameters, Engine):
         task, seconds = min(TASK_BYTES / 2, n * each.sweep), 2e-8 * (n * each.messages + tables)
         return [
             *graph_phases(shape, self),
+            Phase((lists,), driver=16 * n + pilot_bytes(each, n, shape.values_per_row)),
             Phase(held, task, 60 * n + reference_bytes(shape), seconds, min(5, 1e-4 * n), 2),
         ]
 

@@ -66,6 +66,12 @@ class Census(NamedTuple):
     n_classes: int
 
 
+def pilot_bytes(footprint: Footprint, n_rows: int, values_per_row: float) -> float:
+    """Return what the driver holds while it learns: the pilot, and a few forms of its rows."""
+    neighbourhoods = min(n_rows, MOST_NEIGHBOURHOODS) * (footprint.sweep + footprint.table)
+    return min(neighbourhoods, TASK_BYTES) + 4 * min(4 * n_rows * values_per_row, _ROW_BYTES)
+
+
 def draw_pilot(
     runtime: Runtime,
     rows: Rows,

@@ -116,7 +116,7 @@ class GaussianMixture(Engine):
         values = max(min(model.n_values(count, d), 2**20) for model in models)
         search = (len(models) > 1) * 2e-8 * pool * values**0.5 * (10 if self.n_clusters else 100)
         return [
-            Phase(task=min(40e6, 80 * n * d), driver=12 * pool * d + 100 * values, seconds=search),
+            Phase(task=min(40e6, 80 * n * d), driver=20 * pool * d + 100 * values, seconds=search),
             Phase(
                 (8 * n,),
                 min(40e6, 80 * n * d),
