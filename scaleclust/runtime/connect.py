@@ -33,8 +33,13 @@ def loopback_cluster(n_workers: int, memory_limit: int | None) -> Generator[Loca
     """
     routes = ["distributed.http.scheduler.prometheus", "distributed.http.health"]
     allocator = _ALLOCATOR if (memory_limit or _ROOMY_BYTES) >= _ROOMY_BYTES else {}
+    settings = {
+        "distributed.scheduler.http.routes": routes,
+        # Dask would stop restarting a worker that happens to be down 15 s after one of its deaths.
+        "distributed.deploy.lost-worker-timeout": "365d",
+    }
     with (
-        dask.config.set({"distributed.scheduler.http.routes": routes} | allocator),
+        dask.config.set(settings | allocator),
         LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,

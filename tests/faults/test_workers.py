@@ -35,6 +35,7 @@ def test_a_worker_is_killed_in_each_stage(case, mortal_cluster, tmp_path):
             case.make().fit(case.path).save(tmp_path / "result")
         finally:
             client.unregister_worker_plugin("die")
+        eventually(lambda: len(client.nthreads()) == 2)
     assert {"read", "exemplars", "write"} < {path.name for path in deaths.iterdir()}
     loaded = sc.load(tmp_path / "result")
     np.testing.assert_array_equal(loaded.labels_, case.expected.labels_)
