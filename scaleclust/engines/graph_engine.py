@@ -27,29 +27,28 @@ class GraphEngine(NeighborParameters, Engine):
 
     def _predict(self, runtime: Runtime, rows: Any, **inputs: Any) -> tuple[Any, Any]:
         clustering = self._clustering
+        labels, confidence = clustering.labels, clustering.confidence
         with runtime.stage("predict", rows.n_rows):
             reference = Reference.restore(clustering.arrays, clustering.model, rows.n_columns)
             require_defined(runtime, rows, reference.space.metric)
-            ballot = reference.ballot(clustering.labels, clustering.confidence, weigh_noise=True)
-            voted = label_blocks(runtime, rows, vote, wary(ballot))
-            if len(reference.numbers) == len(clustering.labels):
-                return voted
-            return self._with_training_rows(runtime, rows, *voted)
 
-    def _with_training_rows(
-        self, runtime: Runtime, rows: Rows, labels: BlockArray, confidence: BlockArray
-    ) -> tuple[Any, Any]:
-        """Give a training row its own label, which a vote among a sample may not."""
-        if (known := self._run.identities().hashes) is None:
-            return labels, confidence
-        source = positions(known(), stack(runtime.map(row_hashes, rows.original or rows.blocks)))
-        if not (is_known := source >= 0).any():
-            return labels, confidence
-        fitted = self._clustering
-        return (
-            np.where(is_known, fitted.labels[source], labels.gather(runtime)),
-            np.where(is_known, fitted.confidence[source], confidence.gather(runtime)),
-        )
+            def voted(rows: Rows) -> tuple[BlockArray, BlockArray]:
+                ballot = reference.ballot(labels, confidence, weigh_noise=True)
+                return label_blocks(runtime, rows, vote, wary(ballot))
+
+            # A vote among a sample may not give a training row its own label.
+            hashes = self._run.identities().hashes
+            if len(reference.numbers) == len(labels) or hashes is None:
+                return voted(rows)
+            own = stack(runtime.map(row_hashes, rows.original or rows.blocks))
+            source = positions(hashes(), own)
+            if (is_new := source < 0).all():
+                return voted(rows)
+            found = labels[source], confidence[source]
+            if is_new.any():
+                for values, votes in zip(found, voted(rows.where(is_new)), strict=True):
+                    values[is_new] = votes.gather(runtime)
+            return found
 
     def _phases(self, shape: Shape) -> list[Phase]:
         return graph_phases(shape, self)
