@@ -6,6 +6,7 @@ from scaleclust.runtime.stage import Stage
 from scaleclust.storage.formats import Reading, table_files
 from scaleclust.storage.importing import write_parts
 from scaleclust.storage.location import Location
+from scaleclust.storage.permissions import restrictions_of
 from scaleclust.storage.publishing import keep_apart, publishing
 from scaleclust.storage.tables import read_parts
 
@@ -19,6 +20,6 @@ def import_table(path: str, output: str, reading: Reading, *, overwrite: bool) -
     keep_apart(target, (source,))
     with (
         Stage.running("table", "import", None, events.emit),
-        publishing(target, overwrite=overwrite) as staging,
+        publishing(target, restrictions_of([source]), overwrite=overwrite) as staging,
     ):
         write_parts(staging, read_parts(files, reading))

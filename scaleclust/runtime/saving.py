@@ -16,6 +16,7 @@ from scaleclust.runtime.refs import Call
 from scaleclust.runtime.runtime import Runtime
 from scaleclust.storage import results
 from scaleclust.storage.location import Location
+from scaleclust.storage.permissions import Restrictions
 from scaleclust.storage.publishing import publishing
 
 _CHUNK_VALUES = 2**20
@@ -29,10 +30,12 @@ def save_result(
     arrays: dict[str, Array | BlockArray],
     row_arrays: tuple[str, ...],
     *,
+    restrictions: Restrictions = frozenset(),
     overwrite: bool = False,
 ) -> None:
     """Publish arrays and attributes as one result. `row_arrays` have one entry per input row."""
-    with publishing(Location.parse(path), overwrite=overwrite) as staging:
+    output = Location.parse(path, for_writing=True)
+    with publishing(output, restrictions, overwrite=overwrite) as staging:
         with runtime.stage("write"):
             workers_write = runtime.scheduler.sees(staging)
             stored, ragged, tasks = {}, {}, []

@@ -97,7 +97,7 @@ def scratch_home(scratch: Location | None) -> Location:
         home.mkdir(mode=0o700, exist_ok=True)
         if (status := home.lstat()).st_uid != os.getuid() or status.st_mode & 0o077:
             raise ResourceError(f"{home} is open to other users. Remove it, or give --scratch.")
-    return Location.parse(home)
+    return Location(str(home.resolve()))
 
 
 def new_folder(scratch: Location | None) -> tuple[Location, Lease]:

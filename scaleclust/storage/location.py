@@ -7,12 +7,13 @@ import posixpath
 import re
 import shutil
 import uuid
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Protocol
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
@@ -28,6 +29,27 @@ from scaleclust.core.errors import InputError, ResourceError, ScaleclustError
 _BUFFER_BYTES = 2**22
 
 
+class Confinement(Protocol):
+    """Says where a path leads, or refuses it."""
+
+    def to_read(self, path: str) -> str: ...
+
+    def to_write(self, path: str) -> str: ...
+
+
+_confinement: ContextVar[Confinement | None] = ContextVar("confinement", default=None)
+
+
+@contextmanager
+def confined(confinement: Confinement) -> Generator[None]:
+    """Pass every path that `Location.parse` meets inside the block through the confinement."""
+    token = _confinement.set(confinement)
+    try:
+        yield
+    finally:
+        _confinement.reset(token)
+
+
 @dataclass(frozen=True)
 class Location:
     """An absolute path, or a key prefix in a bucket. It carries no credentials."""
@@ -36,15 +58,22 @@ class Location:
     bucket: str | None = None
 
     @classmethod
-    def parse(cls, where: str | os.PathLike[str]) -> "Location":
+    def parse(cls, where: str | os.PathLike[str], *, for_writing: bool = False) -> "Location":
+        """This is the only way from a user's text to storage, so no path escapes `confined`."""
+        if isinstance(where, Location):
+            return where
         text = os.fspath(where)
+        if not text.strip():
+            raise InputError("A path is empty. Give one, or leave that setting out.")
+        if confinement := _confinement.get():
+            text = confinement.to_write(text) if for_writing else confinement.to_read(text)
         if any(character < " " for character in text):
             raise InputError(f"The path {text!r} holds a control character. Rename it.")
         if "://" not in text:
             return cls(os.path.realpath(os.path.expanduser(text)))  # noqa: PTH111 - Path's can raise
         url = urlsplit(text)
         if url.scheme == "file":
-            return cls.parse(unquote(url.path))
+            return cls.parse(unquote(url.path), for_writing=for_writing)
         key = url.path.strip("/")
         if (
             url.scheme != "s3"
@@ -61,6 +90,8 @@ class Location:
 
     def __str__(self) -> str:
         return self.path if self.bucket is None else f"s3://{self.bucket}/{self.path}"
+
+    __fspath__ = __str__
 
     def __truediv__(self, name: str) -> "Location":
         return Location(posixpath.join(self.path, name.strip("/")), self.bucket)
@@ -157,6 +188,19 @@ class Location:
         prefix = self.path.lstrip("/") + "/"
         for batch in obstore.list(self.objects, prefix, chunk_size=1000):
             yield from (entry["path"].removeprefix(prefix) for entry in batch)
+
+    def versions(self) -> dict[str, Hashable]:
+        """Return, for each object under this location, a value that changes when it is written."""
+        if not self.is_local:
+            prefix = self.path + "/"
+            listed = obstore.list(self.objects, prefix, chunk_size=1000).collect()
+            return {entry["path"].removeprefix(prefix): entry["e_tag"] for entry in listed}
+        versions: dict[str, Hashable] = {}
+        for name in self.names():
+            with suppress(FileNotFoundError):
+                status = Path(self.path, name).stat()
+                versions[name] = (status.st_size, status.st_mtime_ns)
+        return versions
 
     def link(self, other: "Location") -> None:
         """Give a local file a second name, or on a disk that has no links, a copy."""

@@ -6,6 +6,7 @@ on an object store by copies, with the root `zarr.json` last.
 
 import json
 import os
+import re
 import time
 import uuid
 from collections.abc import Generator
@@ -19,6 +20,7 @@ from obstore.exceptions import AlreadyExistsError, PreconditionError
 
 from scaleclust.core.errors import OutputError
 from scaleclust.storage.location import Location, explained
+from scaleclust.storage.permissions import Restrictions, restrict
 from scaleclust.storage.tenancy import Tenancy, remove_abandoned
 
 ROOT = "zarr.json"
@@ -27,6 +29,10 @@ STAGING, REJECTED = ".staging-", ".rejected"
 CLAIM_EXPIRES_SECONDS = 15.0
 _COPIES_PER_RENEWAL = 16
 _REPLACED, _CLAIM = ".scaleclust-replaced", ".scaleclust-claim"
+_FILE_SUFFIX = re.compile(
+    r"\.(parquet|parq|pq|csv|tsv|txt|gz|npy|npz|h5ad|h5|feather|arrow|json|jsonl|xlsx|html|zip)$",
+    re.IGNORECASE,
+)
 
 
 def keep_apart(output: Location, inputs: tuple[Location, ...]) -> None:
@@ -42,6 +48,11 @@ def is_unfinished(name: str) -> bool:
 
 def check_output(output: Location, *, overwrite: bool) -> None:
     """Refuse an output that would harm other data, after mending an interrupted replacement."""
+    if suffix := _FILE_SUFFIX.search(output.name):
+        raise OutputError(
+            f"{output} is named like a {suffix[0]} file, but a result is a Zarr folder. End its "
+            "name in .zarr; `scaleclust export` makes a table of a result."
+        )
     with explained(f"write to {output}", OutputError):
         if output.is_local:
             _restore_folder(output)
@@ -51,8 +62,13 @@ def check_output(output: Location, *, overwrite: bool) -> None:
 
 
 @contextmanager
-def publishing(output: Location, *, overwrite: bool) -> Generator[Location]:
-    """Yield a staging place, and make what the block writes there the output."""
+def publishing(
+    output: Location, restrictions: Restrictions, *, overwrite: bool
+) -> Generator[Location]:
+    """Yield a staging place, and make what the block writes there the output.
+
+    `restrictions` are those of the inputs.
+    """
     check_output(output, overwrite=overwrite)
     remove_abandoned(output.parent, f"{output.name}{STAGING}")
     attempt = uuid.uuid4().hex
@@ -61,10 +77,13 @@ def publishing(output: Location, *, overwrite: bool) -> Generator[Location]:
         try:
             tenancy = Tenancy(staging)
             try:
+                if output.is_local:
+                    restrict(Path(staging.path), output, restrictions)
                 yield staging
             finally:
                 tenancy.end()
             if output.is_local:
+                restrict(Path(staging.path), output, restrictions)
                 _rename_folder(staging, output, overwrite)
                 return
             claim = _claim_objects(output, attempt, overwrite)
