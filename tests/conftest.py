@@ -47,10 +47,19 @@ def bucket(s3_server):
 @pytest.fixture(scope="session")
 def cluster(s3_server):
     """Two real worker processes. No client is current unless a test asks for `client`."""
+    import dask
+
     from scaleclust.runtime.connect import loopback_cluster
 
     with loopback_cluster(2, 3 * 10**9) as cluster:
-        yield cluster
+        # With these, a client needs only the address, as under `--scheduler`.
+        credentials = {
+            "distributed.comm.tls.ca-file": cluster.security.tls_ca_file,
+            "distributed.comm.tls.client.cert": cluster.security.tls_client_cert,
+            "distributed.comm.tls.client.key": cluster.security.tls_client_key,
+        }
+        with dask.config.set(credentials):
+            yield cluster
 
 
 @pytest.fixture

@@ -123,7 +123,7 @@ def _parquet(dataset: data.Dataset, form: str) -> Path:
 
 def _import(form: str, dataset: data.Dataset) -> Callable[[], Any]:
     from scaleclust.jobs.tables import import_table
-    from scaleclust.storage.formats import Reading
+    from scaleclust.storage.roles import Reading
 
     path = str(_parquet(dataset, form))
     return lambda: import_table(path, f"{temporary_folder()}/rows", Reading(), overwrite=False)

@@ -15,6 +15,7 @@ from scaleclust.jobs import run as jobs
 from scaleclust.jobs.job import Job, read_job
 from scaleclust.jobs.where import Where
 from scaleclust.neighbors.parameters import GraphParameters
+from scaleclust.storage.formats import format_named
 
 _DEFAULT_SEARCH = GraphParameters()
 
@@ -131,10 +132,13 @@ def predict(
     input
         The new rows: a path or s3:// URL of Zarr, Parquet, CSV or .npy.
     output
-        Where to write their labels and confidence.
+        Where to write their labels and confidence: Zarr, or a .parquet, .csv or .tsv table.
     graph
         The new rows' graph, for an engine that takes one.
     """
     with where.running():
         jobs.run_predict(result, features_path(input), output, files, graph)
-    show(output)
+    if format_named(output):
+        print(output)
+    else:
+        show(output)

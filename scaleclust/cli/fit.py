@@ -33,6 +33,7 @@ def _command(engine: str, estimator: type) -> Callable[..., None]:
         files: FileOptions = PLAIN_FILES,
         extras: Annotated[Extras, Parameter(name="*", group="Files")] = _NO_EXTRAS,
         gates: Annotated[Gates, Parameter(name="*", group="Gates")] = _NO_GATES,
+        store_rows: bool = True,
         plan: bool = False,
         where: WhereOptions = HERE,
     ) -> None:
@@ -44,6 +45,8 @@ def _command(engine: str, estimator: type) -> Callable[..., None]:
             A path or s3:// URL of Zarr, Parquet, CSV or .npy.
         output
             Where to write the result.
+        store_rows
+            Keep some input rows in the result, for predict and the report's map.
         plan
             Forecast the memory, scratch space and time, and run nothing.
         """
@@ -53,6 +56,7 @@ def _command(engine: str, estimator: type) -> Callable[..., None]:
             output=output,
             parameters=parameters.as_dict() if parameters else {},
             gates=gates,
+            store_rows=store_rows,
             **asdict(files),
             **asdict(extras),
         )

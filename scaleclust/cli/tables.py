@@ -6,9 +6,9 @@ from cyclopts import Parameter
 
 from scaleclust.cli.show import show
 from scaleclust.jobs.job import Table
-from scaleclust.storage.formats import Reading
 from scaleclust.storage.location import Location
 from scaleclust.storage.results import StoredResult
+from scaleclust.storage.roles import Reading
 from scaleclust.telemetry.progress import show_progress
 
 _PLAIN_TABLE = Table()
@@ -38,7 +38,14 @@ def import_(
     """
     from scaleclust.jobs.tables import import_table
 
-    reading = Reading.of(table.key, table.columns, table.ids, keep, table.header, table.decimal)
+    reading = Reading(
+        key=table.key,
+        columns=table.columns or (),
+        ids=table.ids,
+        beside=keep,
+        header=table.header,
+        decimal=table.decimal,
+    )
     with show_progress():
         import_table(file, output, reading, overwrite=overwrite)
     show(output)

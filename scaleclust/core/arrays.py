@@ -108,9 +108,9 @@ def matrix_arrays(name: str, rows: Any) -> dict[str, Array]:
 
 
 def stored_matrix(name: str, arrays: dict[str, Any], n_columns: int) -> Any:
-    """Undo `matrix_arrays`."""
-    if f"{name}_rows" in arrays:
-        return arrays[f"{name}_rows"]
+    """Undo `matrix_arrays`, or return None if there are no such arrays."""
+    if f"{name}_indptr" not in arrays:
+        return arrays.get(f"{name}_rows")
     from scipy.sparse import csr_array
 
     parts = tuple(arrays[f"{name}_{part}"] for part in _CSR_PARTS)

@@ -26,6 +26,7 @@ from scaleclust.runtime import Rows, Runtime, load_rows
 from scaleclust.runtime.forecast import Forecast, Phase
 from scaleclust.runtime.inputs import open_rows
 from scaleclust.runtime.outputs import BlockArray, deliver, gathered, lazy
+from scaleclust.storage.formats import format_named
 from scaleclust.storage.location import Location
 from scaleclust.storage.publishing import keep_apart
 
@@ -103,8 +104,9 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
 
     def _adopt(self, run: Run) -> Self:
         self._fitted, (clustering, origin, _) = run, run
-        self.labels_ = self._per_row(run.named(clustering.labels))
-        self.confidence_ = self._per_row(clustering.confidence)
+        # Copies, so that an edit in place cannot reach the model.
+        self.labels_ = self._per_row(run.named(clustering.labels)).copy()
+        self.confidence_ = self._per_row(clustering.confidence).copy()
         self.n_clusters_ = len(clustering.cluster_ids)
         self.cluster_ids_ = run.named(clustering.cluster_ids)
         self.cluster_sizes_ = clustering.cluster_sizes
@@ -116,6 +118,23 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
         if origin.column_names:
             self.feature_names_in_ = np.array(origin.column_names, dtype=object)
         return self
+
+    def _require_unedited(self) -> None:
+        clustering = self._clustering
+        as_fitted = {
+            "labels_": self._shown(self._run.named(gathered(clustering.labels))),
+            "confidence_": gathered(clustering.confidence),
+        }
+        for name, fitted in as_fitted.items():
+            values = getattr(self, name)
+            if hasattr(values, "dask"):
+                values = values.compute(scheduler="synchronous")
+            if not np.array_equal(values, fitted):
+                raise InputError(
+                    f"{name} was edited after the fit, and no longer agrees with the model, which "
+                    "is what is saved and continued. Keep edited labels in an array of your own, "
+                    "or give them to an engine that takes init_labels."
+                )
 
     def _derive(
         self, changes: dict[str, Any], compute: Callable[[Self, Runtime], Clustering]
@@ -195,18 +214,28 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
             return deliver(runtime, compute(runtime, rows), in_memory=not rows or rows.in_memory)
 
     def _new_rows(self, runtime: Runtime, X: Any) -> Rows | None:
-        if (rows := self._load_rows(runtime, X)) is None:
+        source = None if X is None else open_rows(X, like=self._origin.selected)
+        if (rows := self._load_rows(runtime, source)) is None:
             return None
-        if fault := self._origin.mismatch(rows, type(self).__name__):
-            raise InputError(fault)
+        rows = self._origin.aligned(rows, type(self).__name__)
         return self._run.record.transform.applied(runtime, rows)
 
     def save(
-        self, path: str | os.PathLike[str], *, overwrite: bool = False, notes: Any = None
+        self,
+        path: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        notes: Any = None,
+        store_rows: bool = True,
     ) -> None:
-        """Write the labels, the model and any JSON `notes` as a Zarr group, whole or not at all."""
-        keep_apart(Location.parse(path), self._origin.inputs)
-        self._run.save(path, "clustering", overwrite=overwrite, notes=notes)
+        """Write the labels, the model and any JSON `notes` as a Zarr group, whole or not at all.
+
+        Without `store_rows` it holds no copy of an input row, and a graph engine cannot predict.
+        """
+        self._require_unedited()
+        keep_apart(Location.parse(path, for_writing=True), self._origin.inputs)
+        run = self._run if store_rows else self._run.without_rows()
+        run.save(path, "clustering", overwrite=overwrite, notes=notes)
 
     def save_prediction(
         self,
@@ -217,9 +246,13 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
         overwrite: bool = False,
         **inputs: Any,
     ) -> None:
-        """Write the ids, labels and confidence of new rows as a Zarr group."""
-        source = None if X is None else open_rows(X, ids=ids)
-        keep_apart(Location.parse(path), source.locations if source else ())
+        """Write the ids, labels and confidence of new rows as a Zarr group.
+
+        A path that ends in .parquet, .csv or .tsv gets a table.
+        """
+        source = None if X is None else open_rows(X, ids=ids, like=self._origin.selected)
+        output = Location.parse(path, for_writing=True)
+        keep_apart(output, source.locations if source else ())
         row_ids = fitting.ids_of(source) if source else None
         with Runtime.start(self.engine_name) as runtime:
             rows = self._new_rows(runtime, source)
@@ -227,10 +260,16 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
         if source is None:
             row_ids = fitting.checked_ids(ids, len(prediction.labels))
         origin = replace(
-            self._origin, fingerprint=rows and rows.fingerprint, timings=runtime.timings
+            self._origin,
+            fingerprint=rows and rows.fingerprint,
+            timings=runtime.timings,
+            restrictions=fitting.restrictions_on(source, ids, self, *inputs.values()),
         )
         run = self._run.for_new_rows(prediction, origin, row_ids)
-        run.save(path, "prediction", overwrite=overwrite)
+        if format_named(output.path):
+            run.export(output, overwrite=overwrite)
+        else:
+            run.save(path, "prediction", overwrite=overwrite)
 
     @property
     def _repr_html_(self) -> Callable[[], str]:

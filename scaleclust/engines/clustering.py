@@ -1,20 +1,34 @@
 """What an engine produces, and how it came about."""
 
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from scaleclust.core.arrays import Array
+from scaleclust.core.errors import InputError
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.runtime import Rows, Runtime
 from scaleclust.runtime.outputs import BlockArray
 from scaleclust.storage.location import Location
+from scaleclust.storage.permissions import Restrictions
+from scaleclust.storage.roles import ColumnNames, Selected
+
+_STORED_AS_THEY_ARE = (
+    "engine",
+    "parameters",
+    "seed",
+    "fingerprint",
+    "n_columns",
+    "column_names",
+    "in_memory",
+    "timings",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Origin:
-    """How a clustering came about. Each field but `inputs` is an attribute of the stored result."""
+    """How a clustering came about."""
 
     engine: str
     parameters: dict[str, Any]
@@ -24,11 +38,29 @@ class Origin:
     column_names: list[str] | None
     in_memory: bool
     timings: dict[str, Any]
+    selected: Selected
     inputs: tuple[Location, ...] = ()
+    """Where the rows lie, so that no result is written there."""
+    restrictions: Restrictions = ()
+    """Who may not read the inputs, and so may not read a result."""
+
+    def attributes(self) -> dict[str, Any]:
+        stored = {name: getattr(self, name) for name in _STORED_AS_THEY_ARE}
+        return stored | {"selected": self.selected._asdict()}
 
     @classmethod
-    def stored_names(cls) -> list[str]:
-        return [field.name for field in fields(cls) if field.name != "inputs"]
+    def restore(cls, attributes: dict[str, Any], restrictions: Restrictions) -> "Origin":
+        stored = {name: attributes[name] for name in _STORED_AS_THEY_ARE}
+        return cls(**stored, selected=Selected(**attributes["selected"]), restrictions=restrictions)
+
+    def aligned(self, rows: Rows, model: str) -> Rows:
+        """Return new rows with the fit's columns: by name if both have names, else by position."""
+        if rows.column_names and self.column_names and rows.column_names != self.column_names:
+            positions = ColumnNames(rows.column_names, "X").positions(self.column_names)
+            return rows.with_columns(positions)
+        if fault := self.mismatch(rows, model):
+            raise InputError(fault)
+        return rows
 
     def mismatch(self, rows: Rows, model: str) -> str | None:
         """Say why a model of this origin cannot label the rows, if it cannot."""

@@ -15,15 +15,18 @@ from scaleclust.engines.record import Record
 from scaleclust.engines.run import Run, first_lineage, metric_of
 from scaleclust.engines.sequel import Sequel
 from scaleclust.lineage.matching import repeated_id
+from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.metrics import normalises
 from scaleclust.preprocessing.fitting import fit_transform
 from scaleclust.preprocessing.transform import Transform
 from scaleclust.quality.survey import Probe, survey
 from scaleclust.runtime import Rows, Runtime
-from scaleclust.runtime.inputs import open_rows
+from scaleclust.runtime.inputs import locations_of, open_rows
 from scaleclust.runtime.outputs import BlockArray, gathered
 from scaleclust.storage.columns import read_column, read_ids
-from scaleclust.storage.sources import IDS, Source
+from scaleclust.storage.permissions import Restrictions, restrictions_of
+from scaleclust.storage.roles import IDS, Selected
+from scaleclust.storage.sources import Source
 
 if TYPE_CHECKING:
     from scaleclust.engines.base import Engine
@@ -38,6 +41,7 @@ def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **in
     with Runtime.start(engine.engine_name) as runtime:
         make_room(engine, runtime, source, inputs.get("graph"), has_previous=bool(before))
         row_ids = ids_of(source) if source else None
+        restrictions = restrictions_on(source, ids, before, *inputs.values())
         raw = engine._load_rows(runtime, source)
         runtime.identify(raw.fingerprint if raw else "", engine.as_dict())
         transform = fit_transform(runtime, raw, engine) if raw else Transform()
@@ -50,7 +54,9 @@ def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **in
         if sequel:
             clustering = sequel.clustering(engine, rows, inputs)
 
-        clustering, origin = clustering.finished(runtime), _origin(engine, raw, runtime)
+        clustering = clustering.finished(runtime)
+        selected = source.selected if source else Selected()
+        origin = _origin(engine, raw, runtime, selected, restrictions)
         is_directional = transform.normalizes or normalises(metric_of(clustering, origin))
         probe = (sequel.probe if sequel else None) or Probe(is_directional, transform.scale)
         record = Record(
@@ -60,23 +66,35 @@ def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **in
         return sequel.in_series(run) if sequel else run
 
 
+def restrictions_on(source: Source | None, ids: Any, *others: Any) -> Restrictions:
+    """Return who may not read the rows, or some path, graph or estimator that came with them."""
+    if source:
+        ids = source.beside.get(IDS)
+    found = set(restrictions_of(locations_of([ids, *others])))
+    for given in (source, *others):
+        holder = getattr(given, "_origin", given)
+        if isinstance(holder, Source | NeighborGraph | Origin):
+            found.update(holder.restrictions)
+    return tuple(found)
+
+
 def ids_of(source: Source) -> Array | None:
-    """Return the ids that the user gave, or those that the input implies if they are sound."""
-    try:
-        return checked_ids(source.beside.get(IDS), source.shape[0])
-    except InputError as fault:
-        if source.has_given_ids:
-            raise
-        warnings.warn(f"{fault} The rows are kept without ids.", ScaleclustWarning, stacklevel=2)
-        return None
+    """Return the ids that the user gave, or else those that the input implies."""
+    return checked_ids(source.beside.get(IDS), source.shape[0], may_repeat=not source.has_given_ids)
 
 
-def checked_ids(given: Any, n_rows: int) -> Array | None:
+def checked_ids(given: Any, n_rows: int, *, may_repeat: bool = False) -> Array | None:
     if given is None:
         return None
-    if rows := repeated_id(ids := read_ids(given, n_rows)):
-        raise InputError(
-            f"Rows {rows[0]} and {rows[1]} have the same id, {ids[rows[0]]!s:.80}. Make ids unique."
+    ids = read_ids(given, n_rows)
+    if rows := repeated_id(ids):
+        fault = f"Rows {rows[0]} and {rows[1]} have the same id, {ids[rows[0]]!s:.80}."
+        if not may_repeat:
+            raise InputError(f"{fault} Make ids unique.")
+        warnings.warn(
+            f"{fault} Later runs tell such rows apart by their values.",
+            ScaleclustWarning,
+            stacklevel=2,
         )
     return ids
 
@@ -95,7 +113,13 @@ def _with_columns_read(runtime: Runtime, inputs: dict[str, Any]) -> dict[str, An
     return inputs | read
 
 
-def _origin(engine: "Engine", raw: Rows | None, runtime: Runtime) -> Origin:
+def _origin(
+    engine: "Engine",
+    raw: Rows | None,
+    runtime: Runtime,
+    selected: Selected,
+    restrictions: Restrictions,
+) -> Origin:
     return Origin(
         engine=engine.engine_name,
         parameters=engine.as_dict(),
@@ -105,7 +129,9 @@ def _origin(engine: "Engine", raw: Rows | None, runtime: Runtime) -> Origin:
         column_names=raw.column_names if raw else None,
         in_memory=raw is None or raw.in_memory,
         timings=runtime.timings,
+        selected=selected,
         inputs=raw.locations if raw else (),
+        restrictions=restrictions,
     )
 
 

@@ -31,6 +31,7 @@ def previous_estimator(previous: Any, engine: str) -> "Engine | None":
             f"previous is a {type(previous).__name__}. Give a fitted estimator, a result's path, "
             "or a folder of results."
         )
+    previous._require_unedited()
     if failed := previous._run.record.failed_gates:
         raise InputError(f"The previous result failed a gate ({failed[0]}). Name an earlier one.")
     return previous

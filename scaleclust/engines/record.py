@@ -43,6 +43,7 @@ class Record:
             arrays |= {f"founded_{name}": part for name, part in lineage.founded._asdict().items()}
         if self.survey:
             arrays["sample_numbers"] = self.survey.sample_numbers
+        if self.survey and self.survey.sample_rows is not None:
             arrays |= matrix_arrays("sample", self.survey.sample_rows)
         if self.exemplars is not None:
             arrays["exemplar_rows"] = self.exemplars

@@ -15,6 +15,7 @@ from scaleclust.lineage.changes import Clusters
 from scaleclust.lineage.matching import Identities
 from scaleclust.lineage.succession import Lineage
 from scaleclust.neighbors.graph import NeighborGraph
+from scaleclust.neighbors.reference import has_reference_rows, without_reference_rows
 from scaleclust.quality.agreement import Overlaps
 from scaleclust.quality.gates import Gates
 from scaleclust.quality.silhouette import silhouette
@@ -25,6 +26,8 @@ from scaleclust.runtime.outputs import BlockArray, gathered, values_at
 from scaleclust.runtime.saving import save_result, stored_blocks, stored_values
 from scaleclust.storage import scratch
 from scaleclust.storage.columns import TEXT, is_labelled, read_labels
+from scaleclust.storage.location import Location
+from scaleclust.storage.permissions import restrictions_of
 from scaleclust.storage.results import StoredResult
 
 _READ_AT_ONCE_ROWS = 2**18
@@ -69,6 +72,22 @@ class Run(NamedTuple):
         )
         return Run(clustering, origin, record)
 
+    def without_rows(self) -> "Run":
+        """Leave out every copy of an input row, once the quality has been measured on them."""
+        survey = self.record.survey
+        record = replace(
+            self.record,
+            quality=self.quality(),
+            survey=replace(survey, sample_rows=None) if survey else None,
+        )
+        clustering = replace(self.clustering, arrays=without_reference_rows(self.clustering.arrays))
+        return Run(clustering, self.origin, record)
+
+    @property
+    def can_predict(self) -> bool:
+        clustering = self.clustering
+        return "reference" not in clustering.model or has_reference_rows(clustering.arrays)
+
     def with_ids_used(self, highest: int) -> "Run":
         lineage = replace(self.record.lineage, highest_id=highest)
         return self._replace(record=replace(self.record, lineage=lineage))
@@ -92,7 +111,7 @@ class Run(NamedTuple):
 
     def sample(self) -> tuple[Any, Array] | None:
         """Return the sampled rows as the engine saw them, and their labels."""
-        if (survey := self.record.survey) is None:
+        if (survey := self.record.survey) is None or survey.sample_rows is None:
             return None
         labels = values_at(self.clustering.labels, survey.sample_numbers)
         return self.record.transform(survey.sample_rows), labels
@@ -141,7 +160,30 @@ class Run(NamedTuple):
         attributes["notes"] = notes
         with Runtime.start(self.origin.engine) as runtime:
             rows = (*per_row, "graph_node_of_row")
-            save_result(runtime, path, attributes, per_row | arrays, rows, overwrite=overwrite)
+            save_result(
+                runtime,
+                path,
+                attributes,
+                per_row | arrays,
+                rows,
+                restrictions=self.origin.restrictions,
+                overwrite=overwrite,
+            )
+
+    def export(self, output: Location, *, overwrite: bool) -> None:
+        from scaleclust.storage.exporting import Labelled, export_rows
+
+        clustering = self.clustering
+        named = {"labels": self.named(clustering.labels), "confidence": clustering.confidence}
+        if self.record.ids is not None:
+            named["ids"] = self.record.ids
+        columns = {name: gathered(values) for name, values in named.items()}
+        rows = Labelled(
+            len(clustering.labels),
+            lambda span: {name: values[span] for name, values in columns.items()},
+            clustering.model.get("label_values"),
+        )
+        export_rows(rows, output, self.origin.restrictions, overwrite=overwrite)
 
     def _contents(self, kind: str) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         """Return the attributes, the arrays with an entry for each row, and the other arrays."""
@@ -154,7 +196,7 @@ class Run(NamedTuple):
             "cluster_sizes": clustering.cluster_sizes,
         }
         graph = clustering.graph
-        attributes = {name: getattr(origin, name) for name in Origin.stored_names()} | {
+        attributes = origin.attributes() | {
             "kind": kind,
             "n_rows": len(clustering.labels),
             "n_clusters": len(clustering.cluster_ids),
@@ -198,9 +240,8 @@ class Run(NamedTuple):
             n_labels=len(record.lineage.label_ids),
             is_pointwise=attributes["is_pointwise"],
         )
-        return cls(
-            clustering, Origin(**{name: attributes[name] for name in Origin.stored_names()}), record
-        )
+        origin = Origin.restore(attributes, restrictions_of([result.location]))
+        return cls(clustering, origin, record)
 
 
 def metric_of(clustering: Clustering, origin: Origin) -> str:

@@ -9,6 +9,7 @@ from scaleclust.core.arrays import Array
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.run import Run
 from scaleclust.lineage.carrying import Carried
+from scaleclust.lineage.changes import Clusters
 from scaleclust.lineage.succession import Earlier, Succession
 from scaleclust.quality.survey import Probe
 from scaleclust.runtime import Rows, Runtime
@@ -29,6 +30,11 @@ class Start(NamedTuple):
     earlier: Clustering
 
 
+def clusters_of(run: Run) -> Clusters:
+    """Return a run's clusters, with the user's classes if its ids only stand for them."""
+    return run.clusters()._replace(classes=run.clustering.model.get("label_values"))
+
+
 class Sequel:
     def __init__(
         self,
@@ -42,9 +48,10 @@ class Sequel:
         self._carried: Carried | None = None
         run = before._run
         self._has_same_columns = raw is None or not run.origin.mismatch(raw, "")
-        can_predict = raw and self._has_same_columns and run.clustering.is_pointwise
+        is_usable = run.can_predict and run.clustering.is_pointwise
+        can_predict = raw and self._has_same_columns and is_usable
         earlier = Earlier(
-            run.clusters(),
+            clusters_of(run),
             gathered(run.clustering.confidence),
             run.identities(),
             run.record.lineage,
@@ -79,7 +86,7 @@ class Sequel:
     def in_series(self, run: Run) -> Run:
         """Give a run's clusters their ids, and note what has changed."""
         with self._runtime.stage("carry over"):
-            lineage, clusters = run.record.lineage, run.clusters()
+            lineage, clusters = run.record.lineage, clusters_of(run)
             if run.clustering.class_ids is None:
                 lineage = self._succession.continued(lineage, clusters, self._carried)
             lineage = self._succession.with_changes(lineage, clusters)

@@ -1,6 +1,6 @@
 """From a user's graph, in any supported form, to checked blocks of rows on the workers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ from scaleclust.graphs import kernels
 from scaleclust.graphs.adjacency import GlobalAdjacency, assemble_global, both_ways
 from scaleclust.graphs.kernels import Edges
 from scaleclust.runtime import Blocks, Runtime
-from scaleclust.storage.edge_sources import EdgeList, EdgeSource, RawEdges, open_edges
+from scaleclust.storage.edge_sources import EdgeList, EdgeSource, RawEdges, open_edges, snapshot_of
 from scaleclust.storage.scratch import digest
+from scaleclust.storage.snapshots import Snapshot
 
 _BLOCK_ENTRIES = 2**22
 _RUN_BITS = 10
@@ -40,10 +41,12 @@ class ScannedEdges:
     """How many entries each run of nodes has, at most."""
     symmetric_source: EdgeSource | None
     """The source, if it is a symmetric matrix: its rows can be used with no shuffle."""
+    snapshot: Snapshot | None = None
 
     @classmethod
     def read(cls, runtime: Runtime, graph: Any, n_nodes: int | None) -> "ScannedEdges":
         """Check any supported graph. `n_nodes` is the number of feature rows, if there are any."""
+        snapshot = snapshot_of(graph)
         source = open_edges(graph)
         if n_nodes is not None and source.n_nodes not in (None, n_nodes):
             raise InputError(
@@ -51,7 +54,8 @@ class ScannedEdges:
                 "rows. Give one row for each node, in the same order."
             )
         n_nodes = n_nodes or source.n_nodes
-        return cls.scan(runtime, edge_blocks(source, source.bounds(), n_nodes), n_nodes, source)
+        scanned = cls.scan(runtime, edge_blocks(source, source.bounds(), n_nodes), n_nodes, source)
+        return replace(scanned, snapshot=snapshot)
 
     @classmethod
     def scan(
@@ -87,7 +91,10 @@ class ScannedEdges:
             parts = edge_blocks(self.symmetric_source, bounds, self.n_nodes).apply(_listed)
         else:
             parts = both_ways(runtime, self.blocks, bounds, self.n_edges)
-        return assemble_global(runtime, parts, bounds, int(self.entries.sum()))
+        adjacency = assemble_global(runtime, parts, bounds, int(self.entries.sum()))
+        if self.snapshot:
+            self.snapshot.require_unchanged()
+        return adjacency
 
 
 def edge_blocks(source: EdgeSource, bounds: Array, n_nodes: int | None) -> Blocks:

@@ -7,6 +7,7 @@ import numpy as np
 
 from scaleclust.core.errors import InputError
 from scaleclust.engines.run import Run
+from scaleclust.engines.sequel import clusters_of
 from scaleclust.lineage.changes import changes
 from scaleclust.lineage.matching import shared_rows
 from scaleclust.storage.location import Location
@@ -27,7 +28,7 @@ def compare(first: Any, second: Any) -> dict[str, Any]:
         )
     series = [run.record.lineage for run in (before, after)]
     runs = [
-        lineage.clusters(run.clusters())
+        lineage.clusters(clusters_of(run))
         for lineage, run in zip(series, (before, after), strict=True)
     ]
     found = changes(*runs, earlier_row, keeps_ids=series[0].series == series[1].series)

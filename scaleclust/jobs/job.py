@@ -43,7 +43,8 @@ class Table:
     """The rows' ids: a column or array of the input, or a path. By default AnnData's row names, a
     table's saved index, or its column named id."""
     columns: list[str] | None = None
-    """The columns of a table to cluster. By default, all that have no other role."""
+    """The columns of a table to cluster. By default, all that have no other role and do not
+    number the rows."""
     header: bool | None = None
     """Whether a CSV file has a header, if its first line could be either."""
     decimal: Literal[".", ","] | None = None
@@ -55,7 +56,7 @@ class Files(Table):
     """How to read the input and write the output."""
 
     missing_as_fill: bool = False
-    """Read an absent chunk of the input as the fill value, rather than refuse it."""
+    """Read an absent chunk of the input, labels or weights as the fill value, and not refuse it."""
     overwrite: bool = False
     """Replace an existing result, once the new one is whole."""
 
@@ -92,6 +93,9 @@ class Job(Files, Extras):
     """The engine's parameters."""
     gates: Gates = field(default_factory=Gates)
     """Limits on the result's quality."""
+    store_rows: bool = True
+    """Keep some input rows in the result. Without them there is no map in the report, and a graph
+    engine cannot predict."""
     date: datetime.date | None = None
     """What {date} in a path stands for. By default today, in UTC."""
 

@@ -11,21 +11,8 @@ _NAME = r"[A-Za-z][\w-]{0,62}"
 _LONGEST_PATH = 1024
 
 
-class Paths:
-    """Any path, as on the command line."""
-
-    def to_read(self, path: str) -> str:
-        return path
-
-    def to_write(self, path: str) -> str:
-        return path
-
-
-ANY_PATH = Paths()
-
-
 @dataclass(frozen=True)
-class Roots(Paths):
+class Roots:
     """Only paths under the operator's roots, as `relative/path` or `ROOT_NAME:relative/path`."""
 
     places: dict[str, str]
@@ -55,6 +42,8 @@ class Roots(Paths):
 
     def resolve(self, path: str, *, for_writing: bool = False) -> str:
         """Return where a job's path leads. The errors do not repeat it: it may hold a password."""
+        if not path.strip():
+            raise InputError("A path is empty. Give one, or leave that setting out.")
         named = re.fullmatch(rf"({_NAME}):(.*)", path, re.DOTALL)
         name, relative = named.groups() if named else (next(iter(self.places)), path)
         parts = [part for part in relative.split("/") if part not in ("", ".")]

@@ -11,7 +11,9 @@ from scaleclust.reports.maps import map_chart
 from scaleclust.reports.summary import summarise
 from scaleclust.reports.trees import merge_tree_chart
 from scaleclust.storage.location import Location, explained
+from scaleclust.storage.permissions import restrictions_of
 from scaleclust.storage.publishing import keep_apart
+from scaleclust.storage.single_files import staged_file
 
 
 def report_html(result: str) -> str:
@@ -30,7 +32,8 @@ def write_report(result: str, output: str, *, overwrite: bool) -> None:
             with place.open() as file:
                 if page.SIGNATURE not in file.read(1024):
                     raise OutputError(f"{place} exists and is no report. Pass --overwrite.")
-        place.write(report_html(result).encode())
+    with staged_file(place, restrictions_of([Location.parse(result)])) as staged:
+        staged.write_bytes(report_html(result).encode())
 
 
 def _charts(estimator: Any, summary: dict[str, Any]) -> list[charts.Chart]:

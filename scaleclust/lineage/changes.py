@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.quality.agreement import Overlaps
+from scaleclust.quality.agreement import Overlaps, distinct
 
 
 class Clusters(NamedTuple):
     labels: Array
     ids: Array
     sizes: Array
+    classes: list[Any] | None = None
+    """The class that each id stands for, where ids are only positions among the user's classes."""
 
 
 def links(overlaps: Overlaps, before: Clusters, after: Clusters) -> tuple[Array, Array]:
@@ -36,7 +38,42 @@ def links(overlaps: Overlaps, before: Clusters, after: Clusters) -> tuple[Array,
 def changes(
     before: Clusters, after: Clusters, earlier_row: Array, *, keeps_ids: bool
 ) -> dict[str, Any]:
-    """Compare the shared rows. If the later run `keeps_ids`, equal ids are the same cluster."""
+    """Compare the shared rows. If the later run `keeps_ids`, equal ids are the same cluster.
+
+    Classes are compared by value and named by it, since a new one shifts the others' positions.
+    """
+    if before.classes is None and after.classes is None:
+        return _changes(before, after, earlier_row, keeps_ids=keeps_ids)
+    earlier, later = _values(before), _values(after)
+    # A column of numbers is read as text once one of its classes is a word.
+    common = sorted({str(value): value for value in earlier + later}.items())
+    code_of = {text: code for code, (text, _) in enumerate(common)}
+
+    def recoded(run: Clusters, values: list[Any]) -> Clusters:
+        codes = np.array([code_of[str(value)] for value in values], np.int32)
+        used, position = distinct(run.labels)
+        of_id = dict(zip(run.ids.tolist(), codes.tolist(), strict=True))
+        labels = np.array([of_id.get(each, -1) for each in used.tolist()], np.int32)[position]
+        return Clusters(labels, codes, run.sizes)
+
+    def named(codes: Any) -> Any:
+        if isinstance(codes, dict):
+            return {end: named(each) for end, each in codes.items()}
+        return list(map(named, codes)) if isinstance(codes, list) else common[codes][1]
+
+    found = _changes(recoded(before, earlier), recoded(after, later), earlier_row, keeps_ids=True)
+    return found | {event: named(found[event]) for event in ("born", "gone", "split", "merged")}
+
+
+def _values(run: Clusters) -> list[Any]:
+    """Return what the user calls each of a run's clusters."""
+    ids = run.ids.tolist()
+    return ids if run.classes is None else [run.classes[each] for each in ids]
+
+
+def _changes(
+    before: Clusters, after: Clusters, earlier_row: Array, *, keeps_ids: bool
+) -> dict[str, Any]:
     is_shared = earlier_row >= 0
     overlaps = Overlaps.of(before.labels[earlier_row[is_shared]], after.labels[is_shared])
     goes_to, comes_from = links(overlaps, before, after)

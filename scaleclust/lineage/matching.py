@@ -1,6 +1,8 @@
 """Finding the rows that two runs share."""
 
+import re
 from collections.abc import Callable
+from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from scaleclust.neighbors.duplicates import first_copies
 from scaleclust.storage.columns import TEXT
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_DECIMAL = re.compile(r"-?\d{1,40}[.,]\d{0,40}([eE]\+?\d{1,2})?", re.ASCII)
 
 
 class Identities(NamedTuple):
@@ -24,10 +27,18 @@ class Identities(NamedTuple):
 
 
 def shared_rows(before: Identities, after: Identities, *, by_position: bool) -> tuple[Array, str]:
-    """Return each later row's number in the earlier run, or -1, and what they were matched by."""
+    """Return each later row's number in the earlier run, or -1, and what they were matched by.
+
+    Rows whose id is repeated in either run must agree in their values too.
+    """
     if before.ids is not None and after.ids is not None:
         as_text = before.ids.dtype != after.ids.dtype
-        return positions(*(_keys(ids, as_text) for ids in (before.ids, after.ids))), "ids"
+        keys = [_keys(_without_zero_fractions(ids), as_text) for ids in (before.ids, after.ids)]
+        repeated = np.concatenate([each[_repeats(each)] for each in keys])
+        if len(repeated) and before.hashes and after.hashes:
+            for each, hashes in zip(keys, (before.hashes, after.hashes), strict=True):
+                np.bitwise_xor(each, hashes(), out=each, where=np.isin(each, repeated))
+        return positions(*keys), "ids"
     found, in_place = np.full(after.n_rows, -1, np.int32), np.arange(after.n_rows, dtype=np.int32)
     is_pointwise = before.is_pointwise and after.is_pointwise
     if before.hashes and after.hashes:
@@ -56,6 +67,29 @@ def repeated_id(ids: Array) -> tuple[int, int] | None:
     (later,) = np.nonzero(first != np.arange(len(ids), dtype=np.int32))
     later = later[ids[later] == ids[first[later]]]
     return (int(first[later[0]]), int(later[0])) if len(later) else None
+
+
+def _repeats(keys: Array) -> Array:
+    return _first_of(keys) != np.arange(len(keys), dtype=np.int32)
+
+
+def _without_zero_fractions(ids: Array) -> Array:
+    """Spell 101.0 and 1.01e+02 as 101: whole ids become floats on the way through many tools."""
+    if ids.dtype.kind == "i":
+        return ids
+    text = ids.astype(TEXT, copy=False)
+    (marked,) = np.nonzero((np.strings.find(text, ".") > 0) | (np.strings.find(text, ",") > 0))
+    if len(marked):
+        text = text.copy()
+        text[marked] = [_as_whole_number(each) for each in text[marked].tolist()]
+    return text
+
+
+def _as_whole_number(text: str) -> str:
+    if not _DECIMAL.fullmatch(text):
+        return text
+    number = Decimal(text.replace(",", "."))
+    return str(int(number)) if number == int(number) else text
 
 
 def _first_of(keys: Array) -> Array:

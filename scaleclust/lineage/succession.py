@@ -39,7 +39,7 @@ class Lineage:
         return np.append(self.label_ids, np.int32(-1))[labels]
 
     def clusters(self, labelled: Clusters) -> Clusters:
-        return Clusters(self.named(labelled.labels), self.named(labelled.ids), labelled.sizes)
+        return labelled._replace(labels=self.named(labelled.labels), ids=self.named(labelled.ids))
 
     def label_of(self, ids: Array) -> Array:
         """Undo `named`."""

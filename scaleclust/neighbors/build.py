@@ -89,7 +89,9 @@ def graph_for(
     if given is None:
         graph = runtime.checkpoint("graph", partial(build_graph, runtime, rows, parameters))
         _warn_of_low_recall(graph.recall, parameters.recall)
-        return replace(graph, in_memory=rows.in_memory, inputs=rows.locations)
+        return replace(
+            graph, in_memory=rows.in_memory, inputs=rows.locations, restrictions=rows.restrictions
+        )
     if isinstance(given, str | os.PathLike):
         given = NeighborGraph.load(StoredResult.open(Location.parse(given)))
     if not isinstance(given, NeighborGraph):
@@ -177,7 +179,6 @@ def build_graph(runtime: Runtime, rows: Rows, parameters: NeighborParameters) ->
         diagnostics={"recall": recall} | plan.search.diagnostics() | counts,
         timings=dict(runtime.timings),
         in_memory=rows.in_memory,
-        inputs=rows.locations,
     )
 
 

@@ -9,6 +9,7 @@ from scaleclust.core.events import advance
 from scaleclust.kernels import kmeans
 from scaleclust.neighbors.kernels import Cells, Lists, search_cell
 from scaleclust.neighbors.shadows import Shadows
+from scaleclust.preprocessing.fence import without_far_rows
 
 ROWS_PER_CELL = 256
 _SAMPLE_PER_CELL = 28
@@ -35,7 +36,7 @@ def sort_into_cells(points: Array, rng: np.random.Generator) -> tuple[Array, Arr
     """Return the order that sorts points by cell, the cells' centres, and their bounds."""
     n_cells = max(len(points) // ROWS_PER_CELL, 1)
     sample = points[rng.choice(len(points), min(_SAMPLE_PER_CELL * n_cells, len(points)), False)]
-    origin = sample.mean(axis=0)
+    origin = without_far_rows(sample).mean(axis=0)
     centres = kmeans.balanced_centres(sample - origin, n_cells, 4, rng) + origin
     members = group_by(kmeans.nearest_centres(points, centres), n_cells)
     filled = [cell for cell, rows in enumerate(members) if len(rows)]

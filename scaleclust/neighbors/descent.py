@@ -1,16 +1,17 @@
 """NN-descent by pynndescent, which finishes every approximate search."""
 
-import threading
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from scaleclust.core.forks import fork_safe_lock
+from scaleclust.kernels.jit import start_parallel_layer
 from scaleclust.neighbors.kernels import Lists
 
 # Its kernels are parallel, and numba's workqueue layer aborts if two threads enter one.
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 class Descent(NamedTuple):
@@ -22,8 +23,11 @@ class Descent(NamedTuple):
 
 def descend(rows: Any, search_metric: str, plan: Descent, seeds: Lists | None, seed: int) -> Lists:
     """Return `plan.width - 1` neighbours of each row. Seeds hold squared Euclidean distances."""
-    from pynndescent import NNDescent
-    from sklearn import config_context
+    # Under the lock, so that no fork falls in the middle of this long import.
+    with _lock:
+        start_parallel_layer()
+        from pynndescent import NNDescent
+        from sklearn import config_context
 
     with _lock, warnings.catch_warnings(), config_context(assume_finite=True):
         # Visitors start with short lists, and the caller fills any that its own rows end with.

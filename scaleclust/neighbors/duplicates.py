@@ -7,6 +7,7 @@ import numpy as np
 from scaleclust.core.arrays import Array, Matrix, spans, stack
 from scaleclust.core.events import advance
 from scaleclust.neighbors import metrics, row_kernels
+from scaleclust.neighbors.discrete import require_discrete
 from scaleclust.runtime import Rows, Runtime
 
 
@@ -28,6 +29,7 @@ class Copies(NamedTuple):
 
 def find_copies(runtime: Runtime, rows: Rows, metric: str) -> Copies:
     """Hash every row, and refuse those on which the metric is undefined."""
+    require_discrete(runtime, rows, metric)
     hashes = np.empty((rows.n_rows, 2), np.uint64)
     undefined = np.empty(rows.n_rows, bool)
     largest = 0.0
@@ -53,6 +55,7 @@ def hash_rows(rows: Any) -> Array:
 
 
 def require_defined(runtime: Runtime, rows: Rows, metric: str) -> None:
+    require_discrete(runtime, rows, metric)
     if metrics.normalises(metric):
         metrics.refuse_undefined(metric, stack(runtime.map(_undefined, rows.blocks, metric)))
 

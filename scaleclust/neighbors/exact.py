@@ -11,6 +11,7 @@ from scaleclust.neighbors import kernels, metrics, tree_kernels
 from scaleclust.neighbors.cells import search_cells
 from scaleclust.neighbors.kernels import Cells, Lists
 from scaleclust.neighbors.posting_kernels import search_postings
+from scaleclust.preprocessing.fence import without_far_rows
 
 TREE_COLUMNS = 5
 """Up to this many columns, a k-d tree is about as fast as an approximate search."""
@@ -51,7 +52,7 @@ def exact_lists(
 def flat_lists(search_metric: str, rows: Any, queries: Any, own: Array, width: int) -> Lists:
     """Return what `exact_lists` does, for rows that are not sorted into cells."""
     dense = is_dense_euclidean(search_metric, rows)
-    centres = rows.mean(axis=0, keepdims=True) if dense else np.empty(0)
+    centres = without_far_rows(rows).mean(axis=0, keepdims=True) if dense else np.empty(0)
     cells = Cells(rows, centres, np.array([0, rows.shape[0]]))
     return exact_lists(search_metric, cells, queries, own, width)
 

@@ -21,6 +21,7 @@ from scaleclust.runtime.outputs import BlockArray, deliver
 from scaleclust.runtime.saving import save_result, stored_blocks, stored_values
 from scaleclust.runtime.sinks import same
 from scaleclust.storage.location import Location
+from scaleclust.storage.permissions import Restrictions, restrictions_of
 from scaleclust.storage.publishing import keep_apart
 from scaleclust.storage.results import StoredResult
 
@@ -47,6 +48,7 @@ class NeighborGraph:
     timings: dict[str, Any]
     in_memory: bool
     inputs: tuple[Location, ...] = ()
+    restrictions: Restrictions = ()
 
     @property
     def metric(self) -> str:
@@ -117,7 +119,15 @@ class NeighborGraph:
         }
         with Runtime.start("graph") as runtime:
             per_row = ("graph_node_of_row",)
-            save_result(runtime, path, attributes, self.arrays(), per_row, overwrite=overwrite)
+            save_result(
+                runtime,
+                path,
+                attributes,
+                self.arrays(),
+                per_row,
+                restrictions=self.restrictions,
+                overwrite=overwrite,
+            )
 
     def describe(self) -> dict[str, Any]:
         """Return what `load` needs of a result's attributes, under "graph"."""
@@ -163,6 +173,7 @@ class NeighborGraph:
             diagnostics=attributes["diagnostics"]["graph"],
             timings=attributes["timings"],
             in_memory=attributes["in_memory"],
+            restrictions=restrictions_of([result.location]),
         )
 
     def narrowed(self, n_neighbors: int) -> "NeighborGraph":

@@ -21,6 +21,8 @@ _LENGTHS = (*_EUCLIDEAN, "manhattan", "chebyshev")
 _DENSE_ONLY = ("correlation", "chebyshev")
 _WIDEST_RANGE = 1e15
 _LARGEST_VALUE = 1e34
+_FAR_FROM_ZERO = 1e3
+"""At this many times a column's spread from zero, float32 has only four digits left for it."""
 
 
 def is_euclidean(metric: str) -> bool:
@@ -78,7 +80,8 @@ class Space:
             return cls(metric, np.empty(0), 1.0)
         sample: Any = normalised(metric, rows[:256])[0]
         if sparse.issparse(sample):
-            centre, offsets = np.empty(0), sample.data
+            centre = _sparse_centre(sample)
+            offsets = _less(sample, centre).data
         else:
             centre = np.median(sample, axis=0)
             offsets = (sample - centre).ravel()[:: max(sample.size // 9973, 1) | 1]
@@ -100,7 +103,7 @@ class Space:
         refuse_undefined(self.metric, undefined)
         if not len(self.centre):
             return (rows * self.scale).astype(np.float32, copy=False)
-        rows = rows - self.centre
+        rows = _less(rows, self.centre)
         rows *= self.scale
         return rows.astype(np.float32, copy=False)
 
@@ -111,6 +114,28 @@ class Space:
         if self.metric in _UNDEFINED_ON:
             return distances**2 / 2
         return distances**2 if self.metric == "sqeuclidean" else distances
+
+
+def _sparse_centre(sample: Any) -> Array:
+    """Centre only the columns that lie far from zero. Most rows store those anyway."""
+    used, counts = np.unique(sample.indices, return_counts=True)
+    common = used[2 * counts > sample.shape[0]]
+    values = sample[:, common].toarray()
+    medians = np.median(values, axis=0)
+    is_far = abs(medians) > _FAR_FROM_ZERO * np.median(abs(values - medians), axis=0)
+    if not is_far.any():
+        return np.empty(0)
+    centre = np.zeros(sample.shape[1], sample.dtype)
+    centre[common[is_far]] = medians[is_far]
+    return centre
+
+
+def _less(rows: Any, centre: Array) -> Any:
+    if not len(centre):
+        return rows
+    if not sparse.issparse(rows):
+        return rows - centre
+    return rows - sparse.csr_array(centre[None])[np.zeros(rows.shape[0], np.int32)]
 
 
 def as_lengths(metric: str, distances: Array) -> Array:

@@ -26,6 +26,7 @@ _SPREAD = 0.5
 _DOUBT_WEIGHT = 200
 _PILOTS = 400
 _FEWEST_NOISE_PILOTS, _NOISE_PILOTS = 2000, 8192
+_ROW_ARRAYS = ("reference_rows", "reference_data", "reference_indices", "reference_indptr")
 
 
 class Ballot(NamedTuple):
@@ -88,6 +89,11 @@ class Reference:
 
     @classmethod
     def restore(cls, arrays: dict[str, Any], model: dict[str, Any], n_columns: int) -> "Reference":
+        if not has_reference_rows(arrays):
+            raise InputError(
+                "This result was saved without input rows, which its engine needs in order to "
+                "predict. Fit it again, and store the rows."
+            )
         space = Space(centre=arrays["reference_centre"], **model["reference"])
         return cls(
             arrays["reference_numbers"], stored_matrix("reference", arrays, n_columns), space
@@ -109,6 +115,14 @@ class Reference:
         if len(numbers) == len(labels):
             stands_for[:] = 1
         return ballot._replace(noise_odds=_noise_odds(ballot, stands_for))
+
+
+def has_reference_rows(arrays: dict[str, Any]) -> bool:
+    return not arrays.keys().isdisjoint(_ROW_ARRAYS)
+
+
+def without_reference_rows(arrays: dict[str, Any]) -> dict[str, Any]:
+    return {name: array for name, array in arrays.items() if name not in _ROW_ARRAYS}
 
 
 def _favour(labels: Array, confidence: Array) -> Array:

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from scaleclust.core.arrays import Array, Matrix, even_bounds, spans
 from scaleclust.kernels import kmeans
+from scaleclust.preprocessing.fence import without_far_rows
 from scaleclust.runtime.space import TASK_BYTES
 
 _LARGEST_SHARD = 2**17
@@ -87,6 +88,7 @@ class Regions:
 
     @classmethod
     def fit(cls, sample: Matrix, n_shards: int, rng: np.random.Generator) -> "Regions":
+        sample = without_far_rows(sample)
         sketch = Sketch.fit(sample, rng)
         points = sketch(sample)
         centres = kmeans.balanced_centres(points, min(count_regions(n_shards), len(points)), 5, rng)

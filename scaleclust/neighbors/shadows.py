@@ -8,6 +8,7 @@ from scaleclust.core.arrays import Array
 from scaleclust.kernels.kmeans import squared_norms
 from scaleclust.neighbors import kernels
 from scaleclust.neighbors.kernels import Cells, Lists
+from scaleclust.preprocessing.fence import without_far_rows
 
 _LEAST_COLUMNS = 256
 _COLUMNS_PER_AXIS = 5
@@ -22,7 +23,8 @@ def main_axes(sample: Array, rng: np.random.Generator) -> Array | None:
     """Return a few orthonormal axes that hold nearly all of the variance, if there are such."""
     if sample.shape[1] < _LEAST_COLUMNS:
         return None
-    held_out, fitted = np.split(sample[:_FITTED_ROWS], [min(len(sample), _FITTED_ROWS) // 8])
+    sample = without_far_rows(sample[:_FITTED_ROWS])
+    held_out, fitted = np.split(sample, [len(sample) // 8])
     axes = fitted.T @ rng.standard_normal(
         (len(fitted), sample.shape[1] // _COLUMNS_PER_AXIS), np.float32
     )

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from scaleclust.core.arrays import Array, generator
+from scaleclust.core.arrays import Array, Matrix, generator, stack
 from scaleclust.core.errors import ParameterError
 from scaleclust.core.events import advance
+from scaleclust.preprocessing.fence import Fence
 from scaleclust.preprocessing.parameters import PreprocessingParameters
 from scaleclust.preprocessing.transform import Transform, centred_product
 from scaleclust.runtime import Blocks, Rows, Runtime
@@ -17,6 +18,7 @@ _EXACT_COLUMNS = 1024
 """Up to here, one pass for the whole covariance is cheaper than several for a few directions."""
 _POWER_PASSES, _SPARE_AXES = 6, 16
 _WORKING_COPIES = 5
+_SAMPLE_ROWS, _SAMPLE_VALUES = (256, 2048), 2**20
 
 
 class _Columns(NamedTuple):
@@ -51,10 +53,15 @@ def _fit(
 ) -> Transform:
     blocks, steps, scale = rows.blocks.apply(first), list(first.steps), np.empty(0)
     with runtime.stage("column scales", rows.n_rows):
-        columns = reduce(
-            _Columns.__or__, runtime.stream(_columns, blocks, each_bytes=16 * rows.n_columns)
-        )
-    variances = columns.squares / rows.n_rows
+        columns, sample, extremes = _surveyed(runtime, blocks, rows)
+    fence = Fence.fit(sample, by_column=asked.standardize)
+    if fence.is_far(extremes).any():
+        # One far row would flatten its columns, or take an axis and the others' digits.
+        blocks = blocks.apply(fence.inside)
+        with runtime.stage("column scales", rows.n_rows):
+            parts = runtime.stream(_columns, blocks, each_bytes=16 * rows.n_columns)
+            columns = reduce(_Columns.__or__, (part for part in parts if part.count))
+    variances = columns.squares / columns.count
     if asked.standardize:
         # A column that varies by no more than rounding is constant.
         varies = np.sqrt(variances) > 4 * np.finfo(rows.dtype).eps * abs(columns.mean)
@@ -65,14 +72,38 @@ def _fit(
         return Transform(steps, np.empty(0) if rows.is_sparse else columns.mean, scale)
     with runtime.stage("principal axes"):
         axes, explained = _principal_axes(runtime, blocks, rows, (columns.mean, scale), asked)
-    share = float(explained.sum() / rows.n_rows / (variances.sum() or 1))
+    share = float(explained.sum() / columns.count / (variances.sum() or 1))
     steps.append({"step": "pca", "components": asked.pca, "explained_variance": share})
     return Transform(steps, columns.mean, scale, axes)
+
+
+def _surveyed(runtime: Runtime, blocks: Blocks, rows: Rows) -> tuple[_Columns, Matrix, Matrix]:
+    """Return the columns' moments, a sample, and rows that are far if any of their block's are."""
+    size = np.clip(_SAMPLE_VALUES // max(rows.values_per_row, 1), *_SAMPLE_ROWS)
+    step = max(int(rows.n_rows // size), 1)
+    found = runtime.stream(_survey, blocks, rows.starts, step, each_bytes=40 * rows.n_columns)
+    total, samples, extremes = None, [], []
+    for columns, sample, extreme in found:
+        total = columns if total is None else total | columns
+        samples.append(sample)
+        extremes.append(extreme)
+    assert total is not None
+    return total, stack(samples), stack(extremes)
+
+
+def _survey(block: Any, start: int, step: int) -> tuple[_Columns, Matrix, Matrix]:
+    if sparse.issparse(block):
+        extremes = block[[block.astype(np.float64).power(2).sum(axis=1).argmax()]]
+    else:
+        extremes = np.stack([block.min(axis=0), block.max(axis=0)])
+    return _columns(block), block[np.arange(-start % step, block.shape[0], step)], extremes
 
 
 def _columns(block: Any) -> _Columns:
     count, width = block.shape
     advance(rows=count)
+    if not count:
+        return _Columns(0, np.zeros(width), np.zeros(width))
     if not sparse.issparse(block):
         mean = block.mean(axis=0, dtype=np.float64)
         deviations = block - mean

@@ -62,7 +62,7 @@ class Survey:
     """uint64: by these, a later run knows the rows that have not changed."""
     sample_numbers: Array
     sample_rows: Any
-    """A uniform sample of the input, before preprocessing."""
+    """A uniform sample of the input, before preprocessing. None if no rows were stored."""
 
 
 def survey(

@@ -1,6 +1,6 @@
 """One Dask task: a function applied to a run of blocks, one after another."""
 
-import threading
+import sys
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from scaleclust.core import events
+from scaleclust.core.forks import fork_safe_lock
 from scaleclust.runtime.refs import Context, resolve
 from scaleclust.runtime.sinks import Sink
 
@@ -41,7 +42,7 @@ class Batch:
         return [sink.store(value, block) for sink, value in zip(self.sinks, outputs, strict=True)]
 
 
-_blas_lock = threading.Lock()
+_blas_lock = fork_safe_lock()
 _blas_limits: list[Any] = []
 
 
@@ -49,12 +50,15 @@ _blas_limits: list[Any] = []
 def single_threaded_blas() -> Generator[None]:
     """Leave the cores to Dask, and make BLAS add in one order whatever the machine.
 
-    The limit is process-wide, so the first to enter sets it and the last to leave lifts it.
+    BLAS's limit is process-wide, so the first to enter sets it and the last to leave lifts it.
+    OpenMP's is each thread's own. GNU OpenMP hangs in a forked child unless it has just one.
     """
     with _blas_lock:
-        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1, user_api="blas"))
+        blas, openmp = _libraries("sklearn" in sys.modules)
+        _blas_limits.append(None if _blas_limits else blas.limit(limits=1))
     try:
-        yield
+        with openmp.limit(limits=1):
+            yield
     finally:
         with _blas_lock:
             if limit := _blas_limits.pop():
@@ -62,8 +66,10 @@ def single_threaded_blas() -> Generator[None]:
 
 
 @cache
-def _blas() -> Any:
+def _libraries(_has_sklearn: bool) -> tuple[Any, Any]:
+    """Find BLAS and OpenMP, and look again once scikit-learn has brought its own."""
     import scipy.linalg  # noqa: F401 - SciPy's own BLAS must be loaded to be found
     from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController()
+    loaded = ThreadpoolController()
+    return loaded.select(user_api="blas"), loaded.select(user_api="openmp")

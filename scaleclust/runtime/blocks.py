@@ -6,17 +6,18 @@ from operator import getitem
 from typing import Any
 
 from scaleclust.core.arrays import Array, block_of, spans
+from scaleclust.core.forks import in_this_process
 from scaleclust.runtime.refs import Call, Context, DriverCall, resolve
 
 
 class Lease:
-    """Frees memory or scratch space once no blocks refer to it."""
+    """Frees memory or scratch space once no blocks refer to it. A forked child frees nothing."""
 
     def __init__(
         self, release: Callable[[], None], *, on_scratch: bool, parent: "Lease | None" = None
     ) -> None:
         self.on_scratch = on_scratch
-        weakref.finalize(self, _release_before, release, parent)
+        self.end = weakref.finalize(self, _release_before, in_this_process(release), parent)
 
 
 def _release_before(release: Callable[[], None], _parent: Lease | None) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import time
 import uuid
 from collections import Counter
@@ -34,8 +35,10 @@ class Checkpoints:
     """A stage's key hashes the release, the job, all that it has read so far, and its name."""
 
     def __init__(self, job: Any, scratch: Location | None) -> None:
+        # Users who share a scratch folder cannot enter each other's checkpoints.
+        user = os.getuid() if scratch is None or scratch.is_local else None
         self._key = hashlib.sha256(
-            json.dumps([__version__, _code_digest(), job], sort_keys=True).encode()
+            json.dumps([__version__, _code_digest(), user, job], sort_keys=True).encode()
         )
         self._scratch, self._name = scratch, _PREFIX + self._key.hexdigest()[:32]
         self._uses: Counter[str] = Counter()
@@ -75,9 +78,10 @@ class Checkpoints:
         self._is_in_use, superseded = True, self._written.pop(slot, ())
         try:
             with runtime.stage("checkpoint"), explained("write a checkpoint", ResourceError):
+                scratch.make_private(self._folder)
                 (self._folder / _WRITTEN).write(str(time.time()).encode())
                 record = scratch.encode((value,), partial(self._write_blocks, runtime, slot))
-                (self._folder / slot).write(*record)
+                (self._folder / slot).write(*record, mode=scratch.FILE_MODE)
             for name in superseded:
                 space.remove(self._folder / name)
         except ResourceError as cause:
@@ -97,11 +101,12 @@ class Checkpoints:
         if not self._is_in_use:
             return
         space.remove(self._folder)
-        with suppress(ResourceError, ValueError), explained("tidy", ResourceError):
+        with suppress(ResourceError), explained("tidy", ResourceError):
             home = self._folder.parent
             for folder in (home / name for name in home.children() if name.startswith(_PREFIX)):
-                if time.time() - float((folder / _WRITTEN).read() or "inf") > KEPT_SECONDS:
-                    folder.remove()
+                with suppress(PermissionError, ValueError):  # another user's, or damaged
+                    if time.time() - float((folder / _WRITTEN).read() or "inf") > KEPT_SECONDS:
+                        folder.remove()
 
     @property
     def _folder(self) -> Location:

@@ -20,6 +20,7 @@ from distributed.comm import CommClosedError
 from scaleclust.core import events
 from scaleclust.core.errors import ClusterLostError, ResourceError
 from scaleclust.core.events import Event
+from scaleclust.runtime import clients
 from scaleclust.runtime.batch import Batch
 from scaleclust.runtime.refs import (
     Call,
@@ -138,7 +139,7 @@ class ClusterScheduler:
             del _running[running.key]
         outputs, rows, edges = receipt.values[0]
         running.reach(rows, edges)
-        parcels = map(Remote, running.parcels)
+        parcels = map(_OnWorker, running.parcels)
         return [
             [*islice(parcels, sink.n_parcels), *values]
             for sink, values in zip(running.batch.sinks, outputs, strict=True)
@@ -205,6 +206,16 @@ class ClusterScheduler:
 
     def close(self) -> None:
         pass
+
+
+class _OnWorker(Remote):
+    def resolve(self, context: Context) -> Any:
+        if clients.is_inherited(self.future.client):
+            raise ResourceError(
+                "These values are held by the Dask workers of the process that forked this one. "
+                "Save the result there, and load it here."
+            )
+        return super().resolve(context)
 
 
 class _Relay(distributed.SchedulerPlugin):

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,9 +14,14 @@ from scaleclust.core.arrays import Array, stack
 from scaleclust.core.errors import InputError, ResourceError
 from scaleclust.runtime import settings
 from scaleclust.runtime.space import new_folder
-from scaleclust.storage.formats import Reading, table_files
+from scaleclust.storage.columns import MissingAsFill
 from scaleclust.storage.location import Location, explained
-from scaleclust.storage.sources import IDS, Source, open_matrix
+from scaleclust.storage.permissions import restrictions_of
+from scaleclust.storage.roles import IDS, Reading, Selected
+from scaleclust.storage.sources import Source, in_memory
+from scaleclust.storage.table_files import table_files
+from scaleclust.storage.zarr_arrays import local_folder
+from scaleclust.storage.zarr_sources import is_zarr, open_zarr
 
 if TYPE_CHECKING:
     from scaleclust.storage.batches import Part
@@ -39,6 +44,7 @@ def open_rows(
     header: bool | None = None,
     decimal: Literal[".", ","] | None = None,
     glance: bool = False,
+    like: Selected | None = None,
 ) -> Source:
     """Describe an input. Zarr is not read yet; a table is converted, into scratch if it is large.
 
@@ -52,7 +58,7 @@ def open_rows(
     ids
         An id for each row: an array, a path, or the name of a column or array of `X`.
     columns
-        The columns of a table to cluster. By default, all but the ids.
+        The columns of a table to cluster. By default, all but ids and row numbers.
     beside
         Further columns or arrays of `X`, such as known classes, to offer as ``source.beside``.
     missing_as_fill
@@ -61,25 +67,65 @@ def open_rows(
         Whether a CSV file has a header, and its decimal mark, if its contents leave them in doubt.
     glance
         Open the input for `plan` alone: neither list its chunks nor convert a whole table.
+    like
+        The parts that a fit read, which are the defaults for `key`, `columns` and `ids`.
     """
-    named = ids if isinstance(ids, str) else None
     if isinstance(X, Source):
-        source = X
-    elif isinstance(X, str | os.PathLike) and (files := table_files(place := Location.parse(X))):
-        reading = Reading.of(key, columns, ids, beside, header, decimal)
-        source = replace(
-            (_glance_at if glance else _open_table)(files, reading),
-            name=str(place),
-            locations=(place,),
-        )
-        return _with_ids(source, source.beside[IDS] if reading.ids else ids)
-    elif columns:
-        raise InputError("columns applies to Parquet and CSV files. Select them before the call.")
-    elif (dask_array := sys.modules.get("dask.array")) and isinstance(X, dask_array.Array):
-        source = _open_dask(X)
-    else:
-        source = open_matrix(X, key, [*beside, *filter(None, [named])], missing_as_fill or glance)
-    return _with_ids(source, source.beside.get(named, ids) if named else ids)
+        return _with_ids(X, X.beside.get(ids, ids) if isinstance(ids, str) else ids)
+    if isinstance(X, str | os.PathLike):
+        X = Location.parse(X)
+    reading = Reading(
+        key=key,
+        columns=() if columns is None else [columns] if isinstance(columns, str) else list(columns),
+        ids=ids,
+        beside=beside,
+        header=header,
+        decimal=decimal,
+        like=like or Selected(),
+    )
+    source = _open(X, reading, missing_as_fill=missing_as_fill, glance=glance)
+    if isinstance(ids, str) and ids.strip().casefold() == (source.selected.ids or "").casefold():
+        ids = source.beside.get(IDS, ids)
+    locations = locations_of([X])
+    restrictions = () if glance else restrictions_of(locations)
+    return open_rows(replace(source, locations=locations, restrictions=restrictions), ids=ids)
+
+
+def locations_of(inputs: Iterable[Any]) -> tuple[Location, ...]:
+    """Return where those inputs lie that are paths, local Zarr nodes or mapped files."""
+    found = []
+    for given in inputs:
+        if isinstance(given, MissingAsFill):
+            given = given.column
+        if isinstance(given, np.memmap):
+            given = given.filename
+        if isinstance(given, str | os.PathLike):
+            found.append(Location.parse(given))
+        elif is_zarr(given) and (folder := local_folder(given)):
+            found.append(folder)
+    return tuple(found)
+
+
+def _open(X: Any, reading: Reading, *, missing_as_fill: bool, glance: bool) -> Source:
+    if isinstance(X, Location) and (files := table_files(X)):
+        return replace((_glance_at if glance else _open_table)(X, files, reading), name=str(X))
+    if _is_frame(X):
+        from scaleclust.storage.frames import frame_parts
+
+        return _held(frame_parts(X, reading))
+    if reading.columns:
+        raise InputError("columns applies to tables. Select an array's columns before the call.")
+    if isinstance(X, Location) or is_zarr(X):
+        return open_zarr(X, reading, missing_as_fill=missing_as_fill, glance=glance)
+    if (dask_array := sys.modules.get("dask.array")) and isinstance(X, dask_array.Array):
+        return _open_dask(X)
+    return in_memory(X.sparse.to_coo() if hasattr(X, "iloc") and hasattr(X, "sparse") else X)
+
+
+def _is_frame(X: Any) -> bool:
+    """A pandas frame of sparse columns is a matrix."""
+    is_table = hasattr(type(X), "iloc") or hasattr(type(X), "__arrow_c_stream__")
+    return is_table and hasattr(X, "columns") and not hasattr(getattr(X, "sparse", None), "to_coo")
 
 
 def _with_ids(source: Source, ids: Any) -> Source:
@@ -88,31 +134,34 @@ def _with_ids(source: Source, ids: Any) -> Source:
     return replace(source, beside=source.beside | {IDS: ids}, has_given_ids=True)
 
 
-def _open_table(files: list[Location], reading: Reading) -> Source:
+def _open_table(place: Location, files: list[Location], reading: Reading) -> Source:
     from scaleclust.storage.tables import read_parts
 
-    parts, held = read_parts(files, reading), []
+    parts, held, nbytes = read_parts(place, files, reading), [], 0
     for part in parts:
         held.append(part)
-        if sum(each.rows.nbytes for each in held) > _HELD_TABLE_BYTES:
+        nbytes += part.rows.nbytes
+        if nbytes > _HELD_TABLE_BYTES:
             return _in_scratch(chain(_drained(held), parts))
-    rows = stack(part.rows for part in held)
-    return Source(
-        data=rows,
-        shape=rows.shape,
-        dtype=rows.dtype,
-        in_memory=True,
-        column_names=held[0].column_names,
-        beside={name: stack(part.beside[name] for part in held) for name in held[0].beside},
+    return _held(held)
+
+
+def _held(parts: list["Part"]) -> Source:
+    return replace(
+        in_memory(stack(part.rows for part in parts)),
+        column_names=parts[0].column_names,
+        selected=parts[0].selected,
+        beside={name: stack(part.beside[name] for part in parts) for name in parts[0].beside},
     )
 
 
-def _glance_at(files: list[Location], reading: Reading) -> Source:
+def _glance_at(place: Location, files: list[Location], reading: Reading) -> Source:
     from scaleclust.storage.tables import estimate_rows, read_parts
 
-    rows, beside, _ = next(read_parts(files, reading))
-    shape = (max(sum(map(estimate_rows, files)), len(rows)), rows.shape[1])
-    return Source(data=rows, shape=shape, dtype=rows.dtype, sampled_rows=len(rows), beside=beside)
+    source = _held([next(read_parts(place, files, reading))])
+    n_sampled, n_columns = source.shape
+    shape = (max(sum(map(estimate_rows, files)), n_sampled), n_columns)
+    return replace(source, shape=shape, sampled_rows=n_sampled, in_memory=False)
 
 
 def read_now(source: Source, rows: slice) -> Any:
@@ -130,7 +179,7 @@ def _in_scratch(parts: Iterator["Part"]) -> Source:
     folder, lease = new_folder(settings.current.get().scratch_location)
     with explained(f"convert the input in {folder}", ResourceError):
         write_parts(folder / "rows", parts)
-    return replace(open_matrix(str(folder / "rows"), None, [], False), lease=lease)
+    return replace(open_zarr(folder / "rows", Reading(), missing_as_fill=False), lease=lease)
 
 
 def _open_dask(X: Any) -> Source:

@@ -20,6 +20,8 @@ from scaleclust.runtime.refs import Call, Deferred, Ref, Reused
 from scaleclust.runtime.runtime import Runtime
 from scaleclust.runtime.sinks import Gather, Keep
 from scaleclust.storage.location import Location
+from scaleclust.storage.permissions import Restrictions
+from scaleclust.storage.snapshots import changed_input
 from scaleclust.storage.sources import Source, float_type
 
 _BAND_BYTES = 128e6
@@ -43,6 +45,7 @@ class Rows:
     in_memory: bool
     column_names: list[str] | None
     locations: tuple[Location, ...] = ()
+    restrictions: Restrictions = ()
     original: Blocks | None = None
     """The blocks before any preprocessing."""
 
@@ -65,6 +68,18 @@ class Rows:
         blocks = self.blocks.apply(getitem, self.split(is_wanted)).select(np.flatnonzero(counts))
         bounds = bounds_of(counts[counts > 0])
         return replace(self, blocks=blocks, bounds=bounds, fingerprint="", original=None)
+
+    def with_columns(self, positions: list[int]) -> "Rows":
+        """Return some of the columns, in this order."""
+        described = json.dumps([self.fingerprint, positions]).encode()
+        return replace(
+            self,
+            blocks=self.blocks.apply(_take_columns, np.array(positions)),
+            n_columns=len(positions),
+            values_per_row=self.values_per_row if self.is_sparse else len(positions),
+            fingerprint=xxhash.xxh3_128_hexdigest(described),
+            column_names=self.column_names and [self.column_names[at] for at in positions],
+        )
 
     def take(self, runtime: Runtime, numbers: Array) -> Matrix:
         """Bring the rows with these numbers to the driver, in that order."""
@@ -105,11 +120,18 @@ def load_rows(runtime: Runtime, X: Any) -> Rows:
             stored, scans = runtime.run(_hold_and_scan, stored, into=(Keep(nbytes), Gather()))
         else:
             scans = runtime.map(_scan, stored)
+    if source.snapshot:
+        source.snapshot.require_unchanged()
     _require_finite(source, scans, bounds)
+    blocks = stored.apply(_as_floats)
+    # Blocks that workers hold are read again too, if a worker is lost.
+    is_read_again = runtime.scheduler.is_remote or not hold
+    if is_read_again and (source.is_mapped or not source.in_memory):
+        blocks = blocks.apply(_unchanged, Blocks(scan.digest for scan in scans), source.name)
     digest = xxhash.xxh3_128(json.dumps([int(n_rows), int(n_columns)]).encode())
     digest.update(b"".join(scan.digest for scan in scans))
     return Rows(
-        blocks=stored.apply(_as_floats),
+        blocks=blocks,
         bounds=bounds,
         n_columns=n_columns,
         dtype=float_type(source.dtype),
@@ -119,6 +141,7 @@ def load_rows(runtime: Runtime, X: Any) -> Rows:
         in_memory=source.in_memory,
         column_names=source.column_names,
         locations=source.locations,
+        restrictions=source.restrictions,
     )
 
 
@@ -163,15 +186,29 @@ def _hold_and_scan(block: Matrix) -> tuple[Matrix, _Scan]:
     return block, _scan(block)
 
 
+def _take_columns(block: Any, positions: Array) -> Matrix:
+    return _as_floats(block[:, positions])
+
+
+def _digest(block: Matrix) -> bytes:
+    if isinstance(block, np.ndarray):
+        parts = [block]
+    else:
+        parts = [block.data, block.indices.astype(np.int64), block.indptr.astype(np.int64)]
+    return b"".join(xxhash.xxh3_128_digest(part.data) for part in parts)
+
+
+def _unchanged(block: Matrix, first_digest: bytes, name: str) -> Matrix:
+    if _digest(block) != first_digest:
+        raise changed_input(name)
+    return block
+
+
 def _scan(stored: Matrix) -> _Scan:
     block = _as_floats(stored)
     advance(rows=block.shape[0])
-    if isinstance(block, np.ndarray):
-        values, parts = block, [block]
-    else:
-        values = block.data
-        parts = [values, block.indices.astype(np.int64), block.indptr.astype(np.int64)]
-    digest = b"".join(xxhash.xxh3_128_digest(part.data) for part in parts)
+    digest = _digest(block)
+    values = block if isinstance(block, np.ndarray) else block.data
     if np.isfinite(values).all():
         return _Scan(digest, 0, None)
     bad = ~np.isfinite(values.ravel())

@@ -1,9 +1,8 @@
 """The passes that algorithms are written in."""
 
 import math
-import sys
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,7 +11,7 @@ import numpy as np
 from scaleclust.core import events
 from scaleclust.core.arrays import even_bounds, spans
 from scaleclust.core.errors import ResourceError
-from scaleclust.runtime import settings, shuffles, sinks, space
+from scaleclust.runtime import clients, settings, shuffles, sinks, space
 from scaleclust.runtime.batch import Batch, single_threaded_blas
 from scaleclust.runtime.blocks import Blocks, Lease, calls, cuts_of, leases_of
 from scaleclust.runtime.checkpoints import Checkpoints
@@ -266,12 +265,7 @@ class Runtime:
 
 
 def _current_scheduler() -> "ThreadScheduler | ClusterScheduler":
-    # There can be no client before `distributed` is imported, which takes a while.
-    client = None
-    if distributed := sys.modules.get("distributed"):
-        with suppress(ValueError):
-            client = distributed.default_client()
-    if client is None or client.status == "closed":
+    if (client := clients.current()) is None:
         return ThreadScheduler(settings.current.get().threads)
     from scaleclust.runtime.cluster import ClusterScheduler
 

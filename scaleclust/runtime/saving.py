@@ -30,7 +30,7 @@ def save_result(
     arrays: dict[str, Array | BlockArray],
     row_arrays: tuple[str, ...],
     *,
-    restrictions: Restrictions = frozenset(),
+    restrictions: Restrictions = (),
     overwrite: bool = False,
 ) -> None:
     """Publish arrays and attributes as one result. `row_arrays` have one entry per input row."""

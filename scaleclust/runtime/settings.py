@@ -11,14 +11,10 @@ from scaleclust.storage.location import Location
 
 
 class Settings(NamedTuple):
-    scratch: str | os.PathLike[str] | None = None
+    scratch_location: Location | None = None
     memory_limit: int | None = None
     threads: int | None = None
     checkpoint_seconds: float = 5.0
-
-    @property
-    def scratch_location(self) -> Location | None:
-        return Location.parse(self.scratch) if self.scratch else None
 
 
 current: ContextVar[Settings] = ContextVar("settings", default=Settings())  # noqa: B039
@@ -52,9 +48,8 @@ def resources(
     outer = current.get()
     limit = outer.memory_limit if memory_limit is None else parse_memory(memory_limit)
     seconds = outer.checkpoint_seconds if checkpoint_seconds is None else checkpoint_seconds
-    token = current.set(
-        Settings(scratch or outer.scratch, limit, threads or outer.threads, seconds)
-    )
+    place = Location.parse(scratch) if scratch else outer.scratch_location
+    token = current.set(Settings(place, limit, threads or outer.threads, seconds))
     try:
         yield
     finally:

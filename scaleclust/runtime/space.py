@@ -12,6 +12,7 @@ from pathlib import Path
 from scaleclust.core.errors import ResourceError
 from scaleclust.runtime.blocks import Lease
 from scaleclust.storage.location import Location, explained
+from scaleclust.storage.scratch import make_private
 from scaleclust.storage.tenancy import Tenancy, remove_abandoned
 
 PROCESS_BYTES = 400e6
@@ -106,6 +107,7 @@ def new_folder(scratch: Location | None) -> tuple[Location, Lease]:
     remove_abandoned(home, _RUN)
     folder = home / f"{_RUN}{uuid.uuid4().hex}"
     with explained(f"use {home} as scratch space", ResourceError):
+        make_private(folder)
         tenancy = Tenancy(folder)
     return folder, Lease(partial(_vacate, folder, tenancy), on_scratch=True)
 

@@ -1,5 +1,6 @@
 """Batches on Dask's threaded scheduler, in this process."""
 
+import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -71,6 +72,16 @@ class ThreadScheduler:
 
 def _run(batch: Batch, meter: Any) -> list[list[Any]]:
     return batch.run(Context(), meter)
+
+
+def _forget_pools() -> None:
+    """Dask keeps its pools across a fork, where a lazy output would wait for their lost threads."""
+    dask.threaded.default_pool = None
+    dask.threaded.pools.clear()
+    dask.threaded.pools_lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_pools)
 
 
 def available_memory() -> int:

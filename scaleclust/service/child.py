@@ -21,7 +21,7 @@ from scaleclust.jobs.run import rejected, run_job
 from scaleclust.jobs.where import Where
 from scaleclust.reports.summary import summarise
 from scaleclust.service.store import Outcome
-from scaleclust.storage.location import Location, without_secrets
+from scaleclust.storage.location import Location, confined, without_secrets
 from scaleclust.storage.results import StoredResult
 
 GRACE_SECONDS = 10.0
@@ -71,8 +71,8 @@ def written_by(path: str) -> str | None:
 
 def _run(job_id: str, job: Job, roots: Roots, where: Where) -> Outcome:
     try:
-        with where.running():
-            run_job(job, roots, job_id)
+        with where.running(), confined(roots):
+            run_job(job, job_id)
         failure = Outcome(
             "failed", 1, "The result was replaced or removed as soon as it was written."
         )

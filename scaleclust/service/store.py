@@ -2,18 +2,28 @@
 
 import fcntl
 import json
+import logging
+import re
 import sqlite3
+import stat
 import threading
 import time
 import uuid
 from collections.abc import Generator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from scaleclust.core.errors import ResourceError, ScaleclustError
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+
+_DATABASE = "jobs.sqlite"
+_LOCK = "lock"
+_REPORTS = "reports"
+_FILES = (_LOCK, *(_DATABASE + suffix for suffix in ("", "-wal", "-shm", "-journal")))
+# A job's report, or a hidden file such as one that is being written.
+_REPORT_NAME = re.compile(r"[0-9a-f]{32}\.html|\.")
 
 # Step i takes a database from version i to version i + 1. Steps are only ever appended.
 _MIGRATIONS = (
@@ -63,15 +73,46 @@ class Outcome(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
+def _make_private(folder: Path) -> None:
+    """Close each part of the state to other users, since its folder may have other uses."""
+    reports = folder / _REPORTS
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    reports.mkdir(mode=0o700, exist_ok=True)
+    if not all(_REPORT_NAME.match(entry.name) for entry in reports.iterdir()):
+        raise ResourceError(
+            f"{reports} holds files that are not the service's, which deletes old reports there. "
+            "Move them, or give --state another folder."
+        )
+    # SQLite gives its other files the database's mode.
+    for name in (_LOCK, _DATABASE):
+        (folder / name).touch(mode=0o600)
+    ours = {reports, *(folder / name for name in _FILES)}
+    present = set(folder.iterdir())
+    for path in present & ours:
+        try:
+            _close(path)
+        except PermissionError:
+            logging.getLogger(__name__).warning("%s stays open: it is another user's", path)
+    if present <= ours and not folder.samefile("."):
+        with suppress(PermissionError):  # the root of a volume is seldom ours
+            _close(folder)
+
+
+def _close(path: Path) -> None:
+    mode = stat.S_IMODE(path.stat().st_mode)
+    if mode & 0o077:
+        path.chmod(mode & ~0o077)
+
+
 class Store:
     """Each thread has its own connection, so that readers never wait for a writer's disk."""
 
     def __init__(self, folder: Path) -> None:
-        self._path, self._local = folder / "jobs.sqlite", threading.local()
+        self._path, self._local = folder / _DATABASE, threading.local()
         self._writing = threading.Lock()
         try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._lock_file = (folder / "lock").open("w")
+            _make_private(folder)
+            self._lock_file = (folder / _LOCK).open("a")
             fcntl.flock(self._lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self._migrate()
         except BlockingIOError:

@@ -1,7 +1,8 @@
-"""From Arrow's batches to rows of numbers: which column plays which part, and what is refused."""
+"""From Arrow's batches to rows of numbers."""
 
 import uuid
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,91 +11,147 @@ from pyarrow import compute
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError, InputTypeError
-from scaleclust.storage.formats import Reading
-from scaleclust.storage.sources import IDS
+from scaleclust.storage.roles import IDS, ColumnNames, Roles, Selected
+from scaleclust.storage.row_numbers import judged_rows, row_number_columns
 
+_HEAD_BYTES = 2**26
+"""A limit of memory on the batches that wait while the columns are judged."""
 _kernels: Any = compute
+
+
+class Batch(NamedTuple):
+    """Consecutive rows of one file, with at least the columns that have a role."""
+
+    columns: Any
+    roles: Roles
+    file: str
 
 
 class Part(NamedTuple):
     rows: Array
     beside: dict[str, Array]
     """Other columns by name, and the ids under `IDS`."""
-    column_names: list[str] | None
-
-
-class Roles(NamedTuple):
-    features: list[str]
-    beside: dict[str, str]
-    """The column that each name of `Part.beside` comes from."""
-
-    @classmethod
-    def assign(
-        cls, names: list[str], index: dict[str, bool], reading: Reading, file: str
-    ) -> "Roles":
-        """`index` has the columns of a data frame's saved index, and whether each names its rows.
-
-        Mere row numbers do not: they would tie different rows together from night to night.
-        """
-        if repeated := next((n for i, n in enumerate(names) if n in names[:i]), None):
-            raise InputError(f"{file} has two columns named {repeated!r}. Rename one.")
-        listed = (
-            part
-            for name in reading.columns
-            for part in ([name] if name in names else name.split(","))
-        )
-        chosen, folded = (
-            [_column(name, names, file) for name in listed],
-            set(map(str.casefold, names)),
-        )
-        beside = {n: _column(n, names, file) for n in reading.beside if n.casefold() in folded}
-        by_name = [name for name in names if name.lower() == "id"]
-        implied = [name for name in (*by_name, *index) if name not in chosen]
-        naming = next((name for name in implied if index.get(name, True)), None)
-        if ids := _column(reading.ids, names, file) if reading.ids else naming:
-            beside[IDS] = ids
-        features = chosen or [n for n in names if n not in (*beside.values(), *implied)]
-        if not features:
-            raise InputError(f"{file} has no column left to cluster: it has {names[:10]}.")
-        return cls(features, beside)
+    selected: Selected = Selected()
 
     @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys([*self.features, *self.beside.values()]))
-
-
-def _column(wanted: str, names: list[str], file: str) -> str:
-    alike = [name for name in names if name.casefold() == wanted.strip().casefold()]
-    if wanted in names or len(alike) == 1:
-        return wanted if wanted in names else alike[0]
-    raise InputError(f"{file} has no column {wanted!r}. Its columns: {names[:20]}.")
+    def column_names(self) -> list[str] | None:
+        return None if self.selected.has_lists else self.selected.columns
 
 
 def refuse_column(name: str, kind: Any, file: str) -> InputTypeError:
     return InputTypeError(
-        f"Column {name!r} of {file} holds {kind}, not numbers. Name it with --ids, leave it out "
-        "by listing the others in --columns, or write it with no units or thousands marks."
+        f"Column {name!r} of {file} holds {kind}, not numbers. Name it with --ids, leave text "
+        "columns out by listing the others in --columns (ids= and columns= in open_rows), or "
+        "write it with no units or thousands marks."
     )
 
 
-def parts_of(batches: Iterator[Any], roles: Roles, file: str, *, named: bool) -> Iterator[Part]:
-    start = 0
-    for batch in filter(len, batches):
-        features = batch.select(roles.features)
-        if any(isinstance(kind, pa.FixedShapeTensorType) for kind in features.schema.types):
-            features = pa.record_batch(
-                [getattr(c, "storage", c) for c in features.columns], roles.features
-            )
-        for name in (*roles.features, *filter(None, [roles.beside.get(IDS)])):
-            _require_filled(batch[name], name, start, file)
-        has_lists = any(map(pa.types.is_nested, features.schema.types))
-        beside = {
-            name: (_ids if name == IDS else _values)(batch[column])
-            for name, column in roles.beside.items()
-        }
-        names = roles.features if named and not has_lists else None
-        yield Part(_matrix(features, start, file), beside, names)
-        start += len(batch)
+def is_list(kind: Any) -> bool:
+    return pa.types.is_nested(kind) or isinstance(kind, pa.FixedShapeTensorType)
+
+
+def require_numeric(name: str, kind: Any, file: str) -> None:
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
+    of_values = getattr(kind, "value_type", kind) if is_list(kind) else kind
+    if not any(test(of_values) for test in tests):
+        raise refuse_column(name, kind, file)
+
+
+def parts_of(batches: Iterator[Batch]) -> Iterator[Part]:
+    """Yield the rows of a table's batches, with every file's columns in the first one's order."""
+    batches = _aligned(batch for batch in batches if len(batch.columns))
+    head = _head(batches)
+    if not head:
+        return
+    roles = head[0].roles
+    has_lists = any(map(is_list, head[0].columns.select(roles.features).schema.types))
+    roles = without_row_numbers(roles, *_flat_columns(head), head[0].file)
+    file, start = None, 0
+    for batch in chain(head, batches):
+        if batch.file != file:
+            file, start = batch.file, 0
+        rows = feature_matrix(batch.columns.select(roles.features), start, file)
+        beside = values_beside(batch.columns, roles, start, file)
+        yield Part(rows, beside, roles.selected(has_lists=has_lists))
+        start += len(rows)
+
+
+def without_row_numbers(roles: Roles, names: list[str], head: Array, table: str) -> Roles:
+    """`head` has the first rows of the features called `names`, which are those with no lists."""
+    if roles.is_chosen:
+        return roles
+    has_others = len(names) < len(roles.features)
+    left_out = row_number_columns(names, head[: judged_rows(len(names))], table, has_others)
+    if not (features := [name for name in roles.features if name not in left_out]):
+        raise InputError(f"The columns of {table} only number its rows: {roles.features[:10]}.")
+    return roles._replace(features=features)
+
+
+def feature_matrix(features: Any, start: int, file: str) -> Array:
+    names = features.schema.names
+    if any(isinstance(kind, pa.FixedShapeTensorType) for kind in features.schema.types):
+        features = pa.record_batch([getattr(c, "storage", c) for c in features.columns], names)
+    for name, column in zip(names, features.columns, strict=True):
+        _require_filled(column, name, start, file)
+    return _matrix(features, start, file)
+
+
+def values_beside(columns: Any, roles: Roles, start: int, file: str) -> dict[str, Array]:
+    if id_column := roles.beside.get(IDS):
+        _require_filled(columns[id_column], id_column, start, file)
+    return {
+        name: (_ids if name == IDS else _values)(columns[column])
+        for name, column in roles.beside.items()
+    }
+
+
+def _aligned(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Give every batch the roles, names and order of the first."""
+    first = None
+    for batch in batches:
+        first = first or batch
+        own, wanted = batch.roles, first.roles
+        if own is not wanted:
+            if (
+                len(own.features) != len(wanted.features)
+                or own.beside.keys() != wanted.beside.keys()
+            ):
+                raise InputError(
+                    f"{batch.file} has the columns {own.columns[:20]}, and {first.file} has "
+                    f"{wanted.columns[:20]}. Make them agree, or list some with --columns."
+                )
+            positions = ColumnNames(own.features, batch.file).positions(wanted.features)
+            sources = {
+                name: own.features[at] for name, at in zip(wanted.features, positions, strict=True)
+            }
+            sources |= {column: own.beside[name] for name, column in wanted.beside.items()}
+            columns = batch.columns.select(list(sources.values())).rename_columns(list(sources))
+            batch = Batch(columns, wanted, batch.file)
+        yield batch
+
+
+def _head(batches: Iterator[Batch]) -> list[Batch]:
+    """Take the batches that show which columns number the rows."""
+    head, n_rows, nbytes = [], 0, 0
+    for batch in batches:
+        head.append(batch)
+        n_rows += len(batch.columns)
+        nbytes += batch.columns.nbytes
+        roles = batch.roles
+        if roles.is_chosen or n_rows >= judged_rows(len(roles.features)) or nbytes > _HEAD_BYTES:
+            break
+    return head
+
+
+def _flat_columns(head: list[Batch]) -> tuple[list[str], Array]:
+    """Return the features that hold one number a row, and their values."""
+    roles, schema = head[0].roles, head[0].columns.schema
+    names = [name for name in roles.features if not is_list(schema.field(name).type)]
+    if roles.is_chosen or not names:
+        return [], np.empty((0, 0))
+    flat = (batch.columns.select(names).slice(0, judged_rows(len(names))) for batch in head)
+    values = [np.column_stack(list(map(_values, each.columns))) for each in flat]
+    return names, np.concatenate(values, dtype=np.float64)
 
 
 def _require_filled(column: Any, name: str, start: int, file: str) -> None:

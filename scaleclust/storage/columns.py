@@ -2,7 +2,7 @@
 
 import io
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
@@ -10,20 +10,29 @@ import zarr
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError
 from scaleclust.storage import zarr_arrays
+from scaleclust.storage.absent_chunks import require_every_chunk
+from scaleclust.storage.arrays_in_memory import as_array
 from scaleclust.storage.formats import format_named
 from scaleclust.storage.location import Location, explained
 
 TEXT = np.dtypes.StringDType()
+_AS_FILL = "pass --missing-as-fill, or in Python read the array yourself and give its values"
+
+
+class MissingAsFill(NamedTuple):
+    """A stored column whose absent chunks, the user says, hold only the fill value."""
+
+    column: Any
 
 
 def read_column(column: Any, what: str) -> Array:
-    """Read an array, a .npy or Zarr path, a result's labels, or an AnnData column.
-
-    An absent chunk is ordinary here: it holds only the fill value.
-    """
+    """Read an array, a .npy or Zarr path, a result's labels, or an AnnData column."""
+    may_omit = isinstance(column, MissingAsFill)
+    if may_omit:
+        column = column.column
     if isinstance(column, str | os.PathLike):
         column = _open(Location.parse(column), what)
-    return _decoded(column, what)
+    return _decoded(column, what, may_omit=may_omit)
 
 
 def read_labels(labels: Any, n_rows: int, what: str = "labels") -> Array:
@@ -48,20 +57,26 @@ def _open(location: Location, what: str) -> Any:
             raise InputError(f"{location} holds no plain array of numbers or text.") from cause
 
 
-def _decoded(node: Any, what: str) -> Array:
+def _decoded(node: Any, what: str, *, may_omit: bool) -> Array:
     if isinstance(node, zarr.Array):
+        # A fill value of -1 or NaN says itself that a row has no value.
+        is_blank = node.dtype.kind in "if" and not is_labelled(np.array([node.fill_value]))[0]
+        if not (may_omit or is_blank):
+            require_every_chunk(node, f"The array of {what}", _AS_FILL)
         return zarr_arrays.read_part(node, ..., what)
     if not isinstance(node, zarr.Group):
-        return np.asarray(node)
+        return as_array(node, f"The {what}", "Give an array, a column's name or a path.")
     encoding = str(node.attrs.get("encoding-type"))
     if encoding == "categorical":
-        categories = _decoded(node["categories"], what)
-        return _with_gaps(categories[codes := _decoded(node["codes"], what)], codes < 0)
+        categories = _decoded(node["categories"], what, may_omit=True)
+        codes = _decoded(node["codes"], what, may_omit=may_omit or len(categories) == 1)
+        return _with_gaps(categories[codes], codes < 0)
     if encoding.startswith("nullable-"):
-        return _with_gaps(_decoded(node["values"], what), _decoded(node["mask"], what))
+        values = _decoded(node["values"], what, may_omit=may_omit)
+        return _with_gaps(values, _decoded(node["mask"], what, may_omit=True))
     if "labels" not in node:
         raise InputError(f"The {what} are a group. {zarr_arrays.list_arrays(node)}")
-    return _decoded(node["labels"], what)
+    return _decoded(node["labels"], what, may_omit=may_omit)
 
 
 def _with_gaps(values: Array, is_missing: Array) -> Array:

@@ -9,16 +9,15 @@ import pyarrow as pa
 from pyarrow import csv
 
 from scaleclust.core.errors import InputError
-from scaleclust.storage.batches import Part, Roles, parts_of, refuse_column
+from scaleclust.storage.batches import Batch, Part, refuse_column
 from scaleclust.storage.csv_layout import find_layout
-from scaleclust.storage.formats import Reading
-from scaleclust.storage.sources import IDS
+from scaleclust.storage.roles import IDS, Reading, Roles
 
 HEAD_BYTES = 2**22
 _FEWEST_CELLS_WITH_TOTALS = 12
 
 
-def csv_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
+def csv_batches(file: Any, name: str, reading: Reading) -> Iterator[Batch]:
     if name.lower().endswith(".gz"):
         file = gzip.GzipFile(fileobj=file)
     head = file.read(HEAD_BYTES)
@@ -34,7 +33,8 @@ def csv_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
     ]
     has_index = layout.header and not header[0] and names[0] not in padding
     index = {names[0]: not layout.is_numeric[0]} if has_index else {}
-    roles = Roles.assign([n for n in names if n not in padding], index, reading, name)
+    filled = [n for n in names if n not in padding]
+    roles = Roles.assign(filled, index, reading, name, is_named=layout.header is not None)
     for column in roles.features:
         if not layout.is_numeric[position := names.index(column)]:
             raise refuse_column(column, f"text such as {layout.examples[position]!r:.40}", name)
@@ -57,11 +57,11 @@ def csv_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
             strings_can_be_null=True,
         ),
     )
-    filled = (_without_blank_rows(batch, padding, name) for batch in batches)
-    yield from _without_totals(parts_of(filled, roles, name, named=layout.header is not None), name)
+    for batch in batches:
+        yield Batch(_without_blank_rows(batch, padding, name), roles, name)
 
 
-def _without_totals(parts: Iterator[Part], file: str) -> Iterator[Part]:
+def without_totals(parts: Iterator[Part], file: str) -> Iterator[Part]:
     """Refuse a last row that adds up the others, as spreadsheets often have."""
     n_rows, sums, last = 0, np.zeros(1), np.zeros(1)
     for part in parts:

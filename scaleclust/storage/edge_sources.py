@@ -11,8 +11,11 @@ from scipy import sparse
 from scaleclust.core.arrays import Array, even_bounds
 from scaleclust.core.errors import InputError, InputTypeError
 from scaleclust.storage import zarr_arrays
+from scaleclust.storage.absent_chunks import require_every_chunk
+from scaleclust.storage.arrays_in_memory import as_array
 from scaleclust.storage.location import Location
 from scaleclust.storage.publishing import MARK
+from scaleclust.storage.snapshots import Snapshot
 
 _PART_EDGES = 2**20
 _END_NAMES = (("sources", "targets"), ("source", "target"), ("src", "dst"), ("row", "col"))
@@ -127,6 +130,14 @@ def is_stored_result(graph: Any) -> bool:
     return MARK in zarr_arrays.open_node(Location.parse(graph)).attrs
 
 
+def snapshot_of(graph: Any) -> Snapshot | None:
+    if isinstance(graph, str | os.PathLike):
+        return Snapshot.take(Location.parse(graph))
+    is_zarr = isinstance(graph, zarr.Array | zarr.Group)
+    folder = zarr_arrays.local_folder(graph) if is_zarr else None
+    return Snapshot.take(folder) if folder else None
+
+
 def open_edges(graph: Any) -> EdgeSource:
     """Describe a sparse or square matrix, an edge list, or a Zarr path, array or group."""
     name = "The graph"
@@ -146,13 +157,15 @@ def open_edges(graph: Any) -> EdgeSource:
             zarr_arrays.require_numbers(array, name)
         if isinstance(array, zarr.Array):
             part = f"{name}/{array.basename}" if array.basename else name
-            zarr_arrays.require_every_chunk(array, part, _FILL_REMEDY)
+            require_every_chunk(array, part, _FILL_REMEDY)
     return source
 
 
 def _as_array(graph: Any) -> Array:
     try:
-        return np.asarray(graph)
+        return as_array(graph, "The graph", _FORMS)
+    except InputTypeError:
+        raise
     except (TypeError, ValueError) as cause:
         raise InputTypeError(f"The graph is not an array of numbers: {cause}. {_FORMS}") from cause
 

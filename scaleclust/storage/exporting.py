@@ -1,52 +1,71 @@
 """Writing a result's ids, labels and confidence as Parquet or CSV, a part at a time."""
 
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import obstore
 import pyarrow as pa
 from pyarrow import compute, csv, parquet
 
-from scaleclust.core.arrays import even_bounds, spans
+from scaleclust.core.arrays import Array, even_bounds, spans
 from scaleclust.core.errors import InputError, OutputError
 from scaleclust.storage.formats import format_named
 from scaleclust.storage.location import Location, explained
+from scaleclust.storage.permissions import Restrictions, restrictions_of
 from scaleclust.storage.publishing import keep_apart
 from scaleclust.storage.results import StoredResult
+from scaleclust.storage.single_files import staged_file
 
 _PART_ROWS = 2**20
 _FORMULA, _NEGATIVE_NUMBER = r"^[=+\-@\t\r]", r"^-\d+(\.\d+)?$"
 _kernels: Any = compute
 
 
+class Labelled(NamedTuple):
+    """Rows to export."""
+
+    n_rows: int
+    read: Callable[[slice], dict[str, Array]]
+    """Gives some rows' labels, confidence and any ids."""
+    classes: list[Any] | None
+    """What each label stands for, if not for itself."""
+
+
 def export_result(result: StoredResult, output: Location, *, overwrite: bool) -> None:
-    """Write a file that appears whole or not at all."""
     if "labels" not in result.attributes["arrays"]:
         raise InputError(f"{result.location} holds no labels. Export a fit or a prediction.")
-    if (kind := format_named(output.path)) in (None, "npy") or output.path.lower().endswith(".gz"):
-        raise OutputError(f"{output} must end in .parquet, .csv or .tsv.")
     keep_apart(output, (result.location,))
+    arrays = {n: result.array(n) for n in ("ids", "labels", "confidence") if result.has(n)}
+    rows = Labelled(
+        result.attributes["n_rows"],
+        lambda span: {name: result.read(array, span) for name, array in arrays.items()},
+        result.attributes["model"].get("label_values"),
+    )
+    export_rows(rows, output, restrictions_of([result.location]), overwrite=overwrite)
+
+
+def check_table_output(output: Location, *, overwrite: bool) -> None:
+    if format_named(output.path) in (None, "npy") or output.path.lower().endswith(".gz"):
+        raise OutputError(f"{output} must end in .parquet, .csv or .tsv to be a table.")
     with explained(f"write to {output}", OutputError):
+        if output.children():
+            raise OutputError(f"{output} is a folder. Remove it, or write elsewhere.")
         if output.is_file() and not overwrite:
             raise OutputError(f"{output} exists. Replace it with --overwrite.")
-        beside = Path(output.path).parent if output.is_local else None
-        if beside:
-            beside.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".scaleclust-export-", dir=beside) as folder:
-            staged = Path(folder, "table")
-            if kind == "parquet":
-                _write(parquet.ParquetWriter, staged, _tables(result))
-            else:
-                separator = "\t" if output.path.lower().endswith(".tsv") else ","
-                options = csv.WriteOptions(delimiter=separator)
-                _write(csv.CSVWriter, staged, map(_defused, _tables(result)), write_options=options)
-            if output.is_local:
-                staged.replace(output.path)
-            else:
-                obstore.put(output.objects, output.path, staged)
+
+
+def export_rows(
+    rows: Labelled, output: Location, restrictions: Restrictions, *, overwrite: bool
+) -> None:
+    check_table_output(output, overwrite=overwrite)
+    with staged_file(output, restrictions) as staged:
+        if format_named(output.path) == "parquet":
+            _write(parquet.ParquetWriter, staged, _tables(rows))
+        else:
+            separator = "\t" if output.path.lower().endswith(".tsv") else ","
+            options = csv.WriteOptions(delimiter=separator)
+            _write(csv.CSVWriter, staged, map(_defused, _tables(rows)), write_options=options)
 
 
 def _write(kind: Any, path: Path, tables: Iterator[Any], **options: Any) -> None:
@@ -57,12 +76,10 @@ def _write(kind: Any, path: Path, tables: Iterator[Any], **options: Any) -> None
             writer.write_table(table)
 
 
-def _tables(result: StoredResult) -> Iterator[Any]:
-    names = [n for n in ("ids", "labels", "confidence") if n in result.attributes["arrays"]]
-    arrays = {name: result.array(name) for name in names}
-    classes = result.attributes["model"].get("label_values")
-    for span in spans(even_bounds(result.attributes["n_rows"], _PART_ROWS)):
-        part = {name: result.read(array, span) for name, array in arrays.items()}
+def _tables(rows: Labelled) -> Iterator[Any]:
+    classes = rows.classes
+    for span in spans(even_bounds(rows.n_rows, _PART_ROWS)):
+        part = rows.read(span)
         ids, labels = part.get("ids", np.arange(span.start, span.stop)), part["labels"]
         if classes:
             labels = pa.array(classes).take(pa.array(labels, mask=labels < 0))

@@ -14,7 +14,8 @@ from scaleclust.core.events import advance
 from scaleclust.storage import results
 from scaleclust.storage.batches import Part
 from scaleclust.storage.location import Location
-from scaleclust.storage.sources import IDS, ROWS
+from scaleclust.storage.roles import IDS
+from scaleclust.storage.sources import ROWS
 from scaleclust.storage.tables import PART_BYTES
 
 _WRITERS = 3
@@ -50,6 +51,7 @@ def write_parts(location: Location, parts: Iterator[Part]) -> None:
         "n_rows": n_rows,
         "n_columns": first.rows.shape[1],
         "column_names": first.column_names,
+        "selected": first.selected._asdict(),
         "beside": dict(zip(first.beside, names[1:], strict=True)),
     }
     results.write_manifest(location, attributes, arrays)

@@ -6,27 +6,35 @@ import os
 import posixpath
 import re
 import shutil
+import stat
+import time
 import uuid
 from collections.abc import Generator, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import obstore
-from obstore.exceptions import BaseError
-from obstore.store import LocalStore, S3Store
+from obstore.exceptions import BaseError, GenericError, PreconditionError
+from obstore.store import S3Store
 from zarr import storage
 from zarr.abc.store import Store
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError, ResourceError, ScaleclustError
+from scaleclust.storage import buckets
 
 _BUFFER_BYTES = 2**22
+_DELETE_PAUSES = (0.1, 0.4, 1.6)  # seconds: about as patient as obstore's own retries
+
+
+class Version(NamedTuple):
+    content: bytes
+    e_tag: str
 
 
 class Confinement(Protocol):
@@ -117,24 +125,34 @@ class Location:
         return self.bucket == other.bucket and Path(other.path).is_relative_to(self.path)
 
     @property
-    def objects(self) -> LocalStore | S3Store:
-        """The object store in which `path` is a key."""
-        if self.bucket is None:
-            return LocalStore()
-        settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
-        return _bucket(self.bucket, settings)
+    def objects(self) -> S3Store:
+        """The bucket in which `path` is a key. Local files never go through obstore."""
+        assert self.bucket is not None
+        return buckets.shared_client(self.bucket)
 
     def zarr_store(self, *, read_only: bool) -> Store:
         if self.bucket is None:
             return storage.LocalStore(self.path, read_only=read_only)
-        return storage.ObjectStore(S3Store(self.bucket, prefix=self.path), read_only=read_only)
+        return buckets.ZarrStore(S3Store(self.bucket, prefix=self.path), read_only=read_only)
 
     def read(self) -> bytes | None:
         """Return the object at this very location, if there is one."""
+        if not self.is_local:
+            version = self.read_version()
+            return None if version is None else version.content
         try:
-            return bytes(obstore.get(self.objects, self.path).bytes())
+            return Path(self.path).read_bytes()
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+            return None
+
+    def read_version(self) -> Version | None:
+        """Return an object in a bucket with its ETag, if there is one."""
+        try:
+            response = obstore.get(self.objects, self.path)
         except FileNotFoundError:
             return None
+        e_tag = response.meta["e_tag"] or ""
+        return Version(bytes(response.bytes()), e_tag)
 
     def is_file(self) -> bool:
         if self.is_local:
@@ -169,7 +187,7 @@ class Location:
         fetched = obstore.get_range(self.objects, self.path, start=start, end=stop)
         return np.frombuffer(memoryview(fetched), np.uint8).copy()
 
-    def write(self, *parts: bytes | memoryview) -> None:
+    def write(self, *parts: bytes | memoryview, mode: int = 0o666) -> None:
         """Store the parts as one object. It appears whole, also if a retried task races us."""
         if not self.is_local:
             obstore.put(self.objects, self.path, b"".join(parts))
@@ -177,7 +195,7 @@ class Location:
         partial = Path(f"{self.path}.{uuid.uuid4().hex}")
         partial.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with partial.open("wb") as file:
+            with open(partial, "wb", opener=lambda *where: os.open(*where, mode)) as file:
                 file.writelines(parts)
             partial.replace(self.path)
         finally:
@@ -185,7 +203,10 @@ class Location:
 
     def names(self) -> Iterator[str]:
         """Yield the key of every object under this location, relative to it."""
-        prefix = self.path.lstrip("/") + "/"
+        if self.is_local:
+            yield from _files_under(Path(self.path), frozenset())
+            return
+        prefix = self.path + "/"
         for batch in obstore.list(self.objects, prefix, chunk_size=1000):
             yield from (entry["path"].removeprefix(prefix) for entry in batch)
 
@@ -212,7 +233,25 @@ class Location:
 
     def delete(self) -> None:
         """Delete the object at this very location."""
-        obstore.delete(self.objects, self.path)
+        if self.is_local:
+            Path(self.path).unlink(missing_ok=True)
+        else:
+            obstore.delete(self.objects, self.path)
+
+    def delete_version(self, e_tag: str) -> None:
+        """Delete an object in a bucket, but never one that has since taken its place."""
+        assert self.bucket is not None
+        client = buckets.conditional_client(self.bucket, e_tag)
+        with suppress(FileNotFoundError, PreconditionError):
+            for pause in _DELETE_PAUSES:
+                with suppress(GenericError):
+                    obstore.delete(client, self.path)
+                    return
+                time.sleep(pause)
+                # Some stores ignore the condition, so a repeat must not be blind.
+                if obstore.head(self.objects, self.path)["e_tag"] != e_tag:
+                    return
+            obstore.delete(client, self.path)
 
     def remove(self) -> None:
         """Delete everything under this location."""
@@ -220,6 +259,27 @@ class Location:
             shutil.rmtree(self.path, ignore_errors=True)
         else:
             obstore.delete(self.objects, [(self / name).path for name in self.names()])
+
+
+def _files_under(folder: Path, above: frozenset[tuple[int, int]]) -> Iterator[str]:
+    """Follow links, and pass over broken ones and whatever is removed meanwhile."""
+    try:
+        status = folder.stat()
+        entries = list(folder.iterdir())
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    identity = (status.st_dev, status.st_ino)
+    if identity in above:
+        raise OSError(errno.ELOOP, "A link leads back to a folder above it", str(folder))
+    for entry in entries:
+        try:
+            mode = entry.stat().st_mode
+        except FileNotFoundError:
+            continue
+        if stat.S_ISDIR(mode):
+            yield from (f"{entry.name}/{name}" for name in _files_under(entry, above | {identity}))
+        elif stat.S_ISREG(mode):
+            yield entry.name
 
 
 class _RangeReader(io.RawIOBase):
@@ -240,12 +300,6 @@ class _RangeReader(io.RawIOBase):
         content = memoryview(self._file.read(min(len(buffer), self._file.size - self._file.tell())))
         buffer[: len(content)] = content
         return len(content)
-
-
-@lru_cache(maxsize=16)
-def _bucket(name: str, _settings: frozenset[tuple[str, str]]) -> S3Store:
-    """Share connections for as long as the AWS settings, which obstore reads itself, hold."""
-    return S3Store(name)
 
 
 @contextmanager

@@ -11,8 +11,26 @@ _INT32 = np.iinfo(np.int32)
 
 def upgraded(attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Array]]:
     """Return the attributes, and the arrays that the current format would have stored too."""
-    if attributes["format_version"] > 1 or attributes["kind"] == "graph":
-        return attributes, {}
+    implied: dict[str, Array] = {}
+    if attributes.get("kind") not in ("clustering", "prediction"):
+        return attributes, implied
+    if attributes["format_version"] < 2:
+        attributes, implied = _from_format_1(attributes)
+    if "selected" not in attributes:
+        attributes = attributes | {"selected": _selected_by_job(attributes)}
+    return attributes, implied
+
+
+def _selected_by_job(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 2, only a job's notes say which parts of the input were read."""
+    notes = attributes.get("notes")
+    job = notes["job"] if isinstance(notes, dict) and notes.keys() == {"job", "job_id"} else {}
+    key, names = job.get("key"), attributes["column_names"]
+    columns = names or job.get("columns") or ([key] if key and "/" not in key else None)
+    return {"key": key, "columns": columns, "has_lists": not names, "ids": job.get("ids")}
+
+
+def _from_format_1(attributes: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Array]]:
     model, engine = attributes["model"], attributes["engine"]
     table = model.get("bic_table", ())
     count = next((row["n_clusters"] for row in table if row["status"] == "chosen"), 0)

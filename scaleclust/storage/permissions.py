@@ -21,7 +21,7 @@ class Restriction(NamedTuple):
     """Set for a folder above the input, which protects an output inside it as well."""
 
 
-Restrictions: TypeAlias = frozenset[Restriction]
+Restrictions: TypeAlias = tuple[Restriction, ...]
 
 
 def restrictions_of(locations: Iterable[Location]) -> Restrictions:
@@ -35,14 +35,14 @@ def restrictions_of(locations: Iterable[Location]) -> Restrictions:
         path = Path(location.path)
         found.update(_restriction(entry) for entry in _tree(path))
         found.update(_restriction(folder, str(folder)) for folder in path.parents)
-    return frozenset(found - {None})  # ty: ignore[invalid-return-type]
+    return tuple(filter(None, found))
 
 
 def restrict(staged: Path, output: Location, restrictions: Restrictions) -> None:
     """Close a staged file or folder to all who may not read its inputs or what it replaces."""
     groups = {
         each.group
-        for each in restrictions | restrictions_of([output])
+        for each in restrictions + restrictions_of([output])
         if each.folder is None or not Path(output.path).is_relative_to(each.folder)
     }
     if not groups:

@@ -1,34 +1,28 @@
 """Making a result appear whole or not at all.
 
 A result is written to a staging place and then takes the output's place: by a rename on disk, and
-on an object store by copies, with the root `zarr.json` last.
+on an object store by the copies of `object_commit`.
 """
 
 import json
 import os
 import re
-import time
 import uuid
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
-
-import obstore
-from obstore.exceptions import AlreadyExistsError, PreconditionError
 
 from scaleclust.core.errors import OutputError
+from scaleclust.storage import object_commit
 from scaleclust.storage.location import Location, explained
+from scaleclust.storage.object_commit import ROOT, STAGING
 from scaleclust.storage.permissions import Restrictions, restrict
 from scaleclust.storage.tenancy import Tenancy, remove_abandoned
 
-ROOT = "zarr.json"
 MARK = "scaleclust"
-STAGING, REJECTED = ".staging-", ".rejected"
-CLAIM_EXPIRES_SECONDS = 15.0
-_COPIES_PER_RENEWAL = 16
-_REPLACED, _CLAIM = ".scaleclust-replaced", ".scaleclust-claim"
+REJECTED = ".rejected"
+_REPLACED = ".scaleclust-replaced"
 _FILE_SUFFIX = re.compile(
     r"\.(parquet|parq|pq|csv|tsv|txt|gz|npy|npz|h5ad|h5|feather|arrow|json|jsonl|xlsx|html|zip)$",
     re.IGNORECASE,
@@ -57,7 +51,7 @@ def check_output(output: Location, *, overwrite: bool) -> None:
         if output.is_local:
             _restore_folder(output)
         else:
-            _restore_objects(output)
+            object_commit.restore(output)
         _require_replaceable(output, overwrite)
 
 
@@ -70,28 +64,34 @@ def publishing(
     `restrictions` are those of the inputs.
     """
     check_output(output, overwrite=overwrite)
-    remove_abandoned(output.parent, f"{output.name}{STAGING}")
     attempt = uuid.uuid4().hex
+    if output.is_local:
+        staged = _staged_folder(output, attempt, restrictions, overwrite)
+    else:
+        require_replaceable = partial(_require_replaceable, output, overwrite)
+        staged = object_commit.staged(output, attempt, require_replaceable)
+    with explained(f"write to {output}", OutputError), staged as staging:
+        yield staging
+
+
+@contextmanager
+def _staged_folder(
+    output: Location, attempt: str, restrictions: Restrictions, overwrite: bool
+) -> Generator[Location]:
+    remove_abandoned(output.parent, output.name + STAGING)
     staging = output.beside(STAGING + attempt)
-    with explained(f"write to {output}", OutputError):
+    try:
+        tenancy = Tenancy(staging)
         try:
-            tenancy = Tenancy(staging)
-            try:
-                if output.is_local:
-                    restrict(Path(staging.path), output, restrictions)
-                yield staging
-            finally:
-                tenancy.end()
-            if output.is_local:
-                restrict(Path(staging.path), output, restrictions)
-                _rename_folder(staging, output, overwrite)
-                return
-            claim = _claim_objects(output, attempt, overwrite)
-        except BaseException:
-            staging.remove()
-            raise
-        # From here on the staged copy may be the only whole one, so a failure leaves it.
-        _copy_objects(output, claim)
+            restrict(Path(staging.path), output, restrictions)
+            yield staging
+        finally:
+            tenancy.end()
+        restrict(Path(staging.path), output, restrictions)
+        _rename_folder(staging, output, overwrite)
+    except BaseException:
+        staging.remove()
+        raise
 
 
 def _require_replaceable(output: Location, overwrite: bool) -> None:
@@ -181,73 +181,3 @@ def _flush(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-class _Claim:
-    """The right to replace an output on an object store, held by renewing one object."""
-
-    def __init__(self, output: Location, attempt: str, mode: Any) -> None:
-        self.location = output.beside(_CLAIM)
-        self.attempt = attempt
-        self._mode: Any = mode
-        self.renew()
-
-    def renew(self) -> None:
-        # Fresh content gives a fresh ETag, by which others see that the holder is alive.
-        content = f"{self.attempt} {uuid.uuid4().hex}".encode()
-        stored = obstore.put(self.location.objects, self.location.path, content, mode=self._mode)
-        self._mode = {"e_tag": stored["e_tag"]}
-
-    def release(self) -> None:
-        self.location.delete()
-
-
-def _claim_objects(output: Location, attempt: str, overwrite: bool) -> _Claim:
-    while True:
-        _restore_objects(output)
-        _require_replaceable(output, overwrite)
-        with suppress(AlreadyExistsError):
-            claim = _Claim(output, attempt, "create")
-            try:
-                # Another job may have published between the check and the claim.
-                _require_replaceable(output, overwrite)
-            except OutputError:
-                claim.release()
-                raise
-            return claim
-
-
-def _restore_objects(output: Location) -> None:
-    """Wait for a live claim to end; finish the copy of one whose holder has died."""
-    claim, seen, deadline = output.beside(_CLAIM), None, 0.0
-    while True:
-        try:
-            response = obstore.get(claim.objects, claim.path)
-        except FileNotFoundError:
-            return
-        if (e_tag := response.meta["e_tag"]) != seen:
-            seen, deadline = e_tag, time.monotonic() + CLAIM_EXPIRES_SECONDS
-        elif time.monotonic() > deadline:
-            attempt = bytes(response.bytes()).decode().split()[0]
-            with suppress(PreconditionError):
-                _copy_objects(output, _Claim(output, attempt, {"e_tag": e_tag}))
-        time.sleep(CLAIM_EXPIRES_SECONDS / 50)
-
-
-def _copy_objects(output: Location, claim: _Claim) -> None:
-    staging, objects = output.beside(STAGING + claim.attempt), output.objects
-    names = sorted(set(staging.names()) - {ROOT})
-
-    def copy(name: str) -> None:
-        obstore.copy(objects, (staging / name).path, (output / name).path)
-
-    (output / ROOT).delete()
-    obstore.delete(objects, [(output / name).path for name in set(output.names()) - set(names)])
-    with ThreadPoolExecutor(_COPIES_PER_RENEWAL) as pool:
-        for start in range(0, len(names), _COPIES_PER_RENEWAL):
-            claim.renew()
-            list(pool.map(copy, names[start : start + _COPIES_PER_RENEWAL]))
-    claim.renew()
-    copy(ROOT)
-    claim.release()
-    staging.remove()

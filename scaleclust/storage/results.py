@@ -13,6 +13,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import CorruptDataError, InputError, NotAResultError, OutputError
 from scaleclust.storage import zarr_arrays
+from scaleclust.storage.absent_chunks import absent_rows
 from scaleclust.storage.location import Location, explained
 from scaleclust.storage.migrations import upgraded
 from scaleclust.storage.publishing import MARK, ROOT
@@ -57,7 +58,7 @@ def shorten(array: Any, n_rows: int) -> None:
 def write_manifest(location: Location, attributes: dict[str, Any], arrays: dict[str, Any]) -> None:
     """Commit a result, once every chunk of its arrays is seen to be there."""
     for name, array in arrays.items():
-        if zarr_arrays.absent_rows(array):
+        if absent_rows(array):
             raise OutputError(f"Part of {name!r} never reached {location}. Check the storage.")
     attributes = json.loads(json.dumps(attributes, default=lambda value: value.tolist()))
     attributes = _without_non_finite(attributes) | {"format_version": FORMAT_VERSION}
@@ -93,6 +94,8 @@ class StoredResult:
     @classmethod
     def open(cls, location: Location) -> "StoredResult":
         with explained(f"open {location}", InputError):
+            if location.is_local and location.is_file():
+                raise NotAResultError(f"{location} is a file, and a result is a Zarr folder.")
             root = (location / ROOT).read()
         if root is None:
             raise NotAResultError(f"There is no whole result at {location}. Check the path.")
@@ -120,7 +123,7 @@ class StoredResult:
         if not is_intact:
             raise CorruptDataError(f"{self.location / name} was damaged, edited or replaced.")
         array = zarr_arrays.open_node(self.location / name)
-        if absent := zarr_arrays.absent_rows(array):
+        if absent := absent_rows(array):
             raise CorruptDataError(f"{self.location / name} has lost {absent[0]} chunk(s).")
         return array
 

@@ -9,7 +9,9 @@ import importlib
 import json
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from enum import Enum
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,16 +26,30 @@ Record = list[bytes | memoryview]
 Other = Callable[[Any], Any] | None
 """Turns any other kind of value into JSON, or back."""
 
+FILE_MODE = 0o600
+"""Scratch holds the user's rows."""
 _ALIGNMENT = 64
 # A record is a checksum, the size of its JSON header, the header, and the arrays.
 _PREFIX_BYTES = 16
+
+
+def make_private(folder: Location) -> None:
+    """Make a local folder that only this user can enter, and its scratch home if there is none."""
+    if not folder.is_local:
+        return
+    path = Path(folder.path)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.mkdir(mode=0o700, exist_ok=True)
+    # A disk that has no modes refuses, and its mount options decide who reads.
+    with suppress(PermissionError):
+        path.chmod(0o700)
 
 
 def write_values(location: Location, values: Sequence[Any]) -> Array:
     """Store the values in one object and return their byte bounds. None takes no space."""
     records = [[] if value is None else encode(value) for value in values]
     with explained(f"write scratch data to {location}", ResourceError):
-        location.write(*(part for record in records for part in record))
+        location.write(*(part for record in records for part in record), mode=FILE_MODE)
     return bounds_of(sum(map(len, record)) for record in records)
 
 

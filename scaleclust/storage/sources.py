@@ -1,22 +1,21 @@
 """Where the input's rows live, and how to read a range of them."""
 
-import math
-import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import zarr
 from scipy import sparse
 
-from scaleclust.core.arrays import MAX_ROWS, Array, Matrix
-from scaleclust.core.errors import InputError, InputTypeError
+from scaleclust.core.arrays import MAX_ROWS, Matrix
+from scaleclust.core.errors import InputError
 from scaleclust.storage import zarr_arrays
+from scaleclust.storage.arrays_in_memory import number_matrix
 from scaleclust.storage.location import Location
-from scaleclust.storage.publishing import MARK
+from scaleclust.storage.permissions import Restrictions
+from scaleclust.storage.roles import Selected
+from scaleclust.storage.snapshots import Snapshot
 
-ROWS, IDS = "X", "ids"
-_FILL_REMEDY = "pass --missing-as-fill, or missing_as_fill=True to open_rows"
+ROWS = "X"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -36,9 +35,15 @@ class Source:
     sampled_rows: int | None = None
     """Set if only so many of the first rows can be read, as for a forecast."""
     in_memory: bool = False
+    is_mapped: bool = False
+    """Whether the memory is a file's, which may be rewritten."""
     column_names: list[str] | None = None
+    selected: Selected = Selected()  # noqa: RUF009 - a tuple cannot change
     locations: tuple[Location, ...] = ()
     """Where the rows are stored, if that is known: no result may be written there."""
+    restrictions: Restrictions = ()
+    snapshot: Snapshot | None = None
+    """The state of the stored rows when they were opened."""
     beside: dict[str, Any] = field(default_factory=dict)
     """Other values that each row has, not yet read. Any ids are under `IDS`."""
     has_given_ids: bool = False
@@ -47,8 +52,8 @@ class Source:
     """Keeps a converted copy of the input in being."""
 
     def __getstate__(self) -> dict[str, Any]:
-        # A task that reads rows needs neither of these.
-        return vars(self) | {"beside": {}, "lease": None}
+        # A task that reads rows needs none of these.
+        return vars(self) | {"beside": {}, "lease": None, "snapshot": None, "column_names": None}
 
     def __post_init__(self) -> None:
         if len(self.shape) != 2:
@@ -77,50 +82,13 @@ class Source:
         return self.data[rows]
 
 
-class ZarrSource(Source):
-    def read(self, rows: slice) -> Array:
-        return zarr_arrays.read_part(self.data, rows, self.name)
-
-
-class ZarrCsrSource(Source):
-    """The three arrays of a CSR matrix in one group, as AnnData writes them."""
-
-    def read(self, rows: slice) -> sparse.csr_array:
-        data, indices, indptr = self.data
-        starts = zarr_arrays.read_part(indptr, slice(rows.start, rows.stop + 1), self.name)
-        entries = slice(int(starts[0]), int(starts[-1]))
-        values, columns = (zarr_arrays.read_part(a, entries, self.name) for a in (data, indices))
-        try:
-            block = sparse.csr_array(
-                (values.astype(float_type(values.dtype)), columns, starts - starts[0]),
-                shape=(rows.stop - rows.start, self.shape[1]),
-            )
-            block.check_format()
-        except ValueError as cause:
-            raise InputError(f"{self.name} is not a valid CSR matrix: {cause}") from cause
-        return block
-
-
 def float_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return float32 if it holds every value of `dtype` exactly, and float64 otherwise."""
     return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)
 
 
-def open_matrix(X: Any, key: str | None, beside: list[str], missing_as_fill: bool) -> Source:
-    """Describe Zarr or in-memory rows, and find the named arrays or columns beside them."""
-    if isinstance(X, str | os.PathLike):
-        location = Location.parse(X)
-        source = _in_zarr(
-            zarr_arrays.open_node(location), key, str(location), beside, missing_as_fill
-        )
-        return replace(source, locations=(location,))
-    if isinstance(X, zarr.Array | zarr.Group):
-        return _in_zarr(zarr_arrays.anchored(X), key, "X", beside, missing_as_fill)
-    if found := [name for name in beside if name in list(getattr(X, "columns", ()))]:
-        source = open_matrix(X.drop(columns=found), key, [], missing_as_fill)
-        return replace(source, beside={name: X[name] for name in found})
-    if hasattr(X, "columns") and hasattr(X, "sparse"):
-        X = X.sparse.to_coo()
+def in_memory(X: Any) -> Source:
+    """Describe an array or a sparse matrix."""
     if sparse.issparse(X):
         matrix = sparse.csr_array(X)
         return Source(
@@ -130,81 +98,8 @@ def open_matrix(X: Any, key: str | None, beside: list[str], missing_as_fill: boo
             stored_values=matrix.nnz,
             in_memory=True,
         )
-    array = _numbers(X)
-    names: list[Any] = list(getattr(X, "columns", ()))
+    array = number_matrix(X)
+    is_mapped = isinstance(X, np.memmap)
     return Source(
-        data=array,
-        shape=array.shape,
-        dtype=array.dtype,
-        in_memory=True,
-        column_names=names if names and all(isinstance(n, str) for n in names) else None,
+        data=array, shape=array.shape, dtype=array.dtype, in_memory=True, is_mapped=is_mapped
     )
-
-
-def _numbers(X: Any) -> Array:
-    try:
-        array = np.asarray(X.astype(float).filled(np.nan) if np.ma.isMaskedArray(X) else X)
-        if array.dtype == object:
-            array = array.astype(np.float64)
-    except (TypeError, ValueError) as cause:
-        raise InputTypeError(
-            f"X is not a matrix of numbers: {cause}. Drop or encode any text columns."
-        ) from cause
-    if array.dtype.kind == "c":
-        raise InputTypeError("Complex data not supported. Give real and imaginary columns.")
-    return array
-
-
-def _in_zarr(root: Any, key: str | None, name: str, beside: list[str], as_fill: bool) -> Source:
-    attributes = root.attrs
-    found = {n: root[n] for n in beside if zarr_arrays.has_member(root, n)}
-    is_imported = attributes.get("kind") == "rows" and MARK in attributes and key in (None, ROWS)
-    if is_imported:
-        key, found = ROWS, found | {n: root[at] for n, at in attributes["beside"].items()}
-    elif attributes.get("encoding-type") == "anndata" and not (key or "").startswith("var"):
-        in_obs = {n: root[f"obs/{n}"] for n in beside if zarr_arrays.has_member(root, f"obs/{n}")}
-        found = in_obs | found | _row_names(root)
-    node = zarr_arrays.member(root, key, name)
-    source = _zarr_source(node, f"{name}/{key.strip('/')}" if key else name, as_fill)
-    return replace(
-        source, beside=found, column_names=attributes["column_names"] if is_imported else None
-    )
-
-
-def _row_names(anndata: Any) -> dict[str, Any]:
-    index = f"obs/{anndata['obs'].attrs.get('_index')}" if "obs" in anndata else "obs"
-    return {IDS: anndata[index]} if index in anndata else {}
-
-
-def _zarr_source(node: Any, name: str, missing_as_fill: bool) -> Source:
-    if isinstance(node, zarr.Array):
-        rows = zarr_arrays.stored_shape(node)[0] if node.ndim else 1
-        source = ZarrSource(
-            data=node,
-            name=name,
-            shape=node.shape,
-            dtype=node.dtype,
-            chunk_rows=rows,
-            chunk_bytes=math.prod(node.chunks) * node.dtype.itemsize,
-        )
-        must_be_whole = {name: node}
-    elif node.attrs.get("encoding-type") == "csc_matrix":
-        raise InputError(f"{name} is stored by columns (CSC). Save it by rows, with .tocsr().")
-    elif node.attrs.get("encoding-type") == "csr_matrix":
-        data, indices, indptr = (
-            zarr_arrays.member(node, part, name) for part in ("data", "indices", "indptr")
-        )
-        source = ZarrCsrSource(
-            data=(data, indices, indptr),
-            name=name,
-            shape=tuple(node.attrs.get("shape", ())),
-            dtype=data.dtype,
-            stored_values=data.shape[0],
-        )
-        must_be_whole = {f"{name}/{array.basename}": array for array in source.data}
-    else:
-        raise InputError(f"{name} is a group, not an array. {zarr_arrays.list_arrays(node)}")
-    if not missing_as_fill:
-        for array_name, array in must_be_whole.items():
-            zarr_arrays.require_every_chunk(array, array_name, _FILL_REMEDY)
-    return source

@@ -12,33 +12,48 @@ from pyarrow import parquet
 
 from scaleclust.core.arrays import Array, even_bounds, spans
 from scaleclust.core.errors import InputError
-from scaleclust.storage.batches import Part, Roles, parts_of, refuse_column
-from scaleclust.storage.csv_files import HEAD_BYTES, csv_parts
-from scaleclust.storage.formats import Reading, format_named
+from scaleclust.storage.batches import Batch, Part, is_list, parts_of, require_numeric
+from scaleclust.storage.csv_files import HEAD_BYTES, csv_batches, without_totals
+from scaleclust.storage.formats import format_of
 from scaleclust.storage.location import Location, explained
+from scaleclust.storage.roles import Reading, Roles
+from scaleclust.storage.snapshots import Snapshot
 from scaleclust.storage.zarr_arrays import require_numbers
 
 PART_BYTES = 2**23
 _FEWEST_PART_ROWS = 256
 
 
-def read_parts(files: list[Location], reading: Reading) -> Iterator[Part]:
-    """Yield every row of the files, in order. All parts have the same columns."""
-    layout = None
+def read_parts(place: Location, files: list[Location], reading: Reading) -> Iterator[Part]:
+    """Yield every row of the table's files, in order. All parts have the same columns."""
+    snapshot, first = Snapshot.take(place), None
+    with _readable(place):
+        for part in _parts(files, reading):
+            first = first or part._replace(rows=part.rows[:0].copy(), beside={})
+            if (part.rows.shape[1], part.rows.dtype) != (first.rows.shape[1], first.rows.dtype):
+                raise InputError(
+                    f"{place} has rows of {first.rows.shape[1]} {first.rows.dtype} values, and "
+                    f"later ones of {part.rows.shape[1]} {part.rows.dtype} values. Make them agree."
+                )
+            yield part
+    if first is None:
+        raise InputError(f"{place} holds no rows.")
+    snapshot.only(files).require_unchanged()
+
+
+def _parts(files: list[Location], reading: Reading) -> Iterator[Part]:
+    match format_of(files[0]):
+        case "npy":
+            return _each_file(files, _npy_parts, reading)
+        case "csv":
+            return without_totals(parts_of(_each_file(files, csv_batches, reading)), str(files[0]))
+    return parts_of(_each_file(files, _parquet_batches, reading))
+
+
+def _each_file(files: list[Location], reader: Any, reading: Reading) -> Iterator[Any]:
     for location in files:
-        kind = format_named(location.path)
-        reader = {"parquet": _parquet_parts, "csv": csv_parts, "npy": _npy_parts}[kind or ""]
         with _readable(location), location.open() as file:
-            for part in reader(file, str(location), reading):
-                own = (part.rows.shape[1], part.rows.dtype, part.column_names, list(part.beside))
-                if own != (layout := layout or own):
-                    raise InputError(
-                        f"{location} has {own[0]} {own[1]} values a row, and the rows before have "
-                        f"{layout[0]} {layout[1]} values or other names. Make them agree."
-                    )
-                yield part
-    if layout is None:
-        raise InputError(f"{files[0]} holds no rows.")
+            yield from reader(file, str(location), reading)
 
 
 @contextmanager
@@ -54,10 +69,19 @@ def _readable(location: Location) -> Generator[None]:
         raise InputError(f"Cannot read {location}: {cause!s:.300}") from cause
 
 
-def _parquet_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
+def _parquet_batches(file: Any, name: str, reading: Reading) -> Iterator[Batch]:
     # A buffer makes it read a row group piece by piece, however large that is.
     table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-    schema, size = table.schema_arrow, table.metadata
+    roles, counted = arrow_roles(table.schema_arrow, reading, name)
+    stored = [column for column in roles.columns if column not in counted]
+    for batch in with_counts(
+        table.iter_batches(_part_rows(table.metadata), columns=stored), counted
+    ):
+        yield Batch(batch, roles, name)
+
+
+def arrow_roles(schema: Any, reading: Reading, name: str) -> tuple[Roles, dict[str, Any]]:
+    """Also return the index columns that count up evenly, of which pandas saves only the ends."""
     saved = (schema.pandas_metadata or {}).get("index_columns", ())
     index = {
         each: not (
@@ -66,23 +90,14 @@ def _parquet_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
         for each in saved
         if each in schema.names
     }
-    # Of an index that counts up evenly, pandas saves only the ends.
     counted = {each["name"]: each for each in saved if isinstance(each, dict) and each["name"]}
-    roles = Roles.assign(
-        [*schema.names, *counted], index | dict.fromkeys(counted, True), reading, name
-    )
+    index |= dict.fromkeys(counted, True)
+    has_lists = any(map(is_list, schema.types))
+    roles = Roles.assign([*schema.names, *counted], index, reading, name, has_lists=has_lists)
     for column in roles.features:
-        if column not in counted and not _holds_numbers(kind := schema.field(column).type):
-            raise refuse_column(column, kind, name)
-    stored = [column for column in roles.columns if column not in counted]
-    batches = table.iter_batches(_part_rows(size), columns=stored)
-    yield from parts_of(_with_counts(batches, counted), roles, name, named=True)
-
-
-def _holds_numbers(kind: Any) -> bool:
-    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-    is_list = pa.types.is_nested(kind) or isinstance(kind, pa.FixedShapeTensorType)
-    return any(test(getattr(kind, "value_type", kind) if is_list else kind) for test in tests)
+        if column not in counted:
+            require_numeric(column, schema.field(column).type, name)
+    return roles, counted
 
 
 def _part_rows(metadata: Any) -> int:
@@ -92,7 +107,7 @@ def _part_rows(metadata: Any) -> int:
     return 2 ** int(np.log2(max(PART_BYTES / 4 / width, _FEWEST_PART_ROWS)))
 
 
-def _with_counts(batches: Iterator[Any], counted: dict[str, Any]) -> Iterator[Any]:
+def with_counts(batches: Iterator[Any], counted: dict[str, Any]) -> Iterator[Any]:
     start = 0
     for batch in batches:
         for name, ends in counted.items():
@@ -109,7 +124,7 @@ def _npy_header(file: Any) -> tuple[tuple[int, ...], bool, Any]:
 
 
 def _npy_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
-    if reading.ids or reading.columns:
+    if reading.id_column or reading.columns or reading.key:
         raise InputError(f"{name} has no named columns. Give any ids as the path of an array.")
     shape, by_column, dtype = _npy_header(file)
     require_numbers(np.empty(0, dtype), name)
@@ -131,13 +146,13 @@ def _npy_parts(file: Any, name: str, reading: Reading) -> Iterator[Part]:
             )
         else:
             rows = values(span.start * n_columns, height * n_columns).reshape(height, n_columns)
-        yield Part(rows.astype(dtype.newbyteorder("="), copy=False), {}, None)
+        yield Part(rows.astype(dtype.newbyteorder("="), copy=False), {})
 
 
 def estimate_rows(location: Location) -> int:
     """Return a file's number of rows: exactly for Parquet, and else from its size."""
     with _readable(location), location.open() as file:
-        if (kind := format_named(location.path)) == "parquet":
+        if (kind := format_of(location)) == "parquet":
             return parquet.ParquetFile(file).metadata.num_rows
         if kind == "npy":
             return _npy_header(file)[0][0]

@@ -1,7 +1,6 @@
-"""Opening Zarr arrays safely: nothing is created, and an absent chunk is noticed."""
+"""Opening Zarr arrays safely: nothing is created, and packed values are decoded."""
 
 import asyncio
-import math
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +14,7 @@ from zarr.storage import LocalStore
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import CorruptDataError, InputError, InputTypeError
+from scaleclust.storage.cf_encoding import Encoding
 from scaleclust.storage.location import Location, explained
 
 _MEMBERS_LISTED, _DEPTH_LISTED = 20, 2
@@ -53,6 +53,10 @@ def _open_root(location: Location) -> Any:
         # Consolidated metadata may be stale, or fail over a member that we have no use for.
         return zarr.open_group(store, mode="r", use_consolidated=False)
     except (FileNotFoundError, NotADirectoryError):
+        if location.is_file() or location.children():
+            raise InputError(
+                f"{location} is not a Zarr array or group, which is needed here. Convert it."
+            ) from None
         raise InputError(
             f"There is no Zarr array or group at {location}, nor a Parquet, CSV or .npy file. "
             "Check the path."
@@ -61,9 +65,15 @@ def _open_root(location: Location) -> Any:
 
 def anchored(node: Any) -> Any:
     """Reopen a node that was opened by a relative path, which means another on a worker."""
-    if isinstance(node.store, LocalStore) and not node.store.root.is_absolute():
-        return open_node(Location.parse(node.store.root / node.path))
-    return node
+    folder = local_folder(node)
+    return open_node(folder) if folder and not node.store.root.is_absolute() else node
+
+
+def local_folder(node: Any) -> Location | None:
+    """Return where an array or group lies, if that is on this machine."""
+    if not isinstance(node.store, LocalStore):
+        return None
+    return Location(str((node.store.root / node.path).resolve()))
 
 
 def list_arrays(node: Any) -> str:
@@ -105,44 +115,6 @@ def awaited(coroutine: Any) -> Any:
         return pool.submit(asyncio.run, coroutine).result()
 
 
-def absent_rows(array: Any) -> tuple[int, slice] | None:
-    """Return how many chunks are not stored and the rows of the first, or None if all are."""
-    prefix = f"{array.path}/" if array.path else ""
-
-    async def list_keys() -> set[str]:
-        keys = [key async for key in array.store.list_prefix(prefix)]
-        if not array.shards:
-            return set(keys)
-        # Zarr reads an empty shard, as a failed copy leaves, like an absent one.
-        return {key for key in keys if await array.store.getsize(key)}
-
-    stored = awaited(list_keys())
-    chunk = stored_shape(array)
-    grid = [math.ceil(size / step) for size, step in zip(array.shape, chunk, strict=True)]
-    key_of = array.metadata.encode_chunk_key
-    present = [key for key in stored if key[-1].isdigit()]
-    for position in np.ndindex(*grid):
-        if prefix + key_of(position) not in stored:
-            start = position[0] * chunk[0] if position else 0
-            stop = min(start + chunk[0], array.shape[0]) if position else 1
-            return max(math.prod(grid) - len(present), 1), slice(start, stop)
-    return None
-
-
-def require_every_chunk(array: Any, name: str, if_fill: str) -> None:
-    """Refuse a half-copied array. `if_fill` is the remedy where chunks were omitted on purpose."""
-    with explained(f"list the chunks of {name}", InputError):
-        absent = absent_rows(array)
-    if absent:
-        count, rows = absent
-        raise InputError(
-            f"{name} is missing {count} chunk(s), the first in rows {rows.start} to "
-            f"{rows.stop - 1}. Zarr also omits chunks that hold only the fill value "
-            f"({array.fill_value}). If that is the case here, {if_fill}; otherwise copy the data "
-            "again."
-        )
-
-
 def read_part(array: Any, part: Any, name: str) -> Array:
     """Read a selection, and blame the stored data if it cannot be decoded."""
     # Zarr would read every chunk as the fill value on a worker that lacks the folder.
@@ -150,7 +122,7 @@ def read_part(array: Any, part: Any, name: str) -> Array:
         raise InputError(f"{name} is not visible to every worker. Put it on S3 or a shared disk.")
     try:
         with explained(f"read {name}", InputError):
-            return np.asarray(array[part])
+            return Encoding.of(array).decoded(np.asarray(array[part]))
     except InputError:
         raise
     except (ValueError, RuntimeError, EOFError, zlib.error) as cause:

@@ -8,16 +8,17 @@ from rich import progress
 from rich.console import Console
 
 from scaleclust.core.events import Event, listening
+from scaleclust.core.forks import in_this_process
 
 _LOG_SECONDS = 5.0
 
 
 @contextmanager
 def show_progress() -> Generator[None]:
-    """Show the progress of the jobs run inside a ``with`` block."""
+    """Show the progress of the jobs run inside a ``with`` block, but not a forked child's."""
     console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
     if not (console.is_terminal or console.is_jupyter):
-        with listening(_Log(console.print)):
+        with listening(in_this_process(_Log(console.print))):
             yield
         return
     columns = (
@@ -26,7 +27,8 @@ def show_progress() -> Generator[None]:
         progress.TaskProgressColumn(),
         progress.TextColumn("{task.fields[work]}"),
     )
-    with progress.Progress(*columns, console=console) as display, listening(_Bars(display)):
+    display = progress.Progress(*columns, console=console)
+    with display, listening(in_this_process(_Bars(display))):
         yield
 
 

@@ -2,7 +2,6 @@
 
 import math
 import os
-import threading
 from collections.abc import Generator
 from contextlib import contextmanager
 from functools import cache
@@ -12,24 +11,26 @@ from typing import Any, Literal, NamedTuple
 
 from scaleclust.core.errors import ParameterError
 from scaleclust.core.events import Event
+from scaleclust.core.forks import fork_safe_lock
 
 _HELP = {
     "rows": "Rows that a stage has processed.",
     "edges": "Graph edges that a stage has processed.",
     "seconds": "Time in a stage: wall time on the driver and scheduler, task time on a worker.",
 }
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def record(event: Event) -> None:
+    # Held throughout, so that no fork finds a counter's own lock taken.
     with _lock:
         counters, quality = _counters(), _quality()
-    if event.note or event.measures:
-        for measure, value in (event.measures or {}).items():
-            quality.labels(event.engine, measure).set(math.nan if value is None else value)
-        return
-    for quantity, counter in counters.items():
-        counter.labels(event.engine, event.stage).inc(getattr(event, quantity))
+        if event.note or event.measures:
+            for measure, value in (event.measures or {}).items():
+                quality.labels(event.engine, measure).set(math.nan if value is None else value)
+            return
+        for quantity, counter in counters.items():
+            counter.labels(event.engine, event.stage).inc(getattr(event, quantity))
 
 
 @cache

@@ -1,10 +1,15 @@
 """Each fault must end in the labels of an undisturbed run, or in a clear error."""
 
+import io
+import threading
 from multiprocessing import forkserver
 from types import SimpleNamespace
 
 import pytest
 import zarr
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
 
 from scaleclust.engines import ENGINES
 
@@ -17,6 +22,33 @@ def quick_forks():
         [*modules, "distributed", "scaleclust.cli.fit", "tests.faults.injected"]
     )
     forkserver.ensure_running()
+
+
+@pytest.fixture
+def s3_filter(bucket, monkeypatch):
+    """Serve the same buckets through `rule(request, carry_out)`.
+
+    It returns a status, or what `carry_out()` gave it, or None to let the request pass.
+    """
+    store = DomainDispatcherApplication(create_backend_app)
+    front = SimpleNamespace(rule=lambda *_: None)
+
+    @Request.application
+    def application(request):
+        body = request.get_data()
+
+        def carry_out():
+            environ = request.environ | {"wsgi.input": io.BytesIO(body)}
+            return Response.from_app(store, environ, buffered=True)
+
+        answer = front.rule(request, carry_out) or carry_out()
+        return Response(status=answer) if isinstance(answer, int) else answer
+
+    server = make_server("127.0.0.1", 0, application, threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+    yield front
+    server.shutdown()
 
 
 @pytest.fixture(params=ENGINES, scope="module")

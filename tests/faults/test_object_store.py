@@ -1,10 +1,7 @@
 import itertools
-import threading
 
 import numpy as np
 import pytest
-from moto.server import DomainDispatcherApplication, create_backend_app
-from werkzeug.serving import make_server
 
 import scaleclust as sc
 from scaleclust.storage.location import Location
@@ -12,24 +9,15 @@ from scaleclust.storage.zarr_arrays import write_matrix
 
 
 @pytest.fixture
-def faults(bucket, monkeypatch):
-    """Serve the same buckets through a filter. Append to it a function that gives a status."""
-    rules, store = [], DomainDispatcherApplication(create_backend_app)
+def faults(s3_filter):
+    """Append a function of a method and a path, which gives a status to answer with instead."""
+    rules = []
 
-    def application(request, respond):
-        for status in filter(
-            None, (rule(request["REQUEST_METHOD"], request["PATH_INFO"]) for rule in rules)
-        ):
-            request["wsgi.input"].read(int(request.get("CONTENT_LENGTH") or 0))
-            respond(f"{status} Fault", [("Content-Length", "0")])
-            return []
-        return store(request, respond)
+    def refuse(request, carry_out):
+        return next(filter(None, (rule(request.method, request.path) for rule in rules)), None)
 
-    server = make_server("127.0.0.1", 0, application, threaded=True)
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
-    yield rules
-    server.shutdown()
+    s3_filter.rule = refuse
+    return rules
 
 
 def test_passing_errors_change_nothing(case, bucket, faults, cli):

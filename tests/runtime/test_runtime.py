@@ -1,10 +1,17 @@
+import asyncio
 import gc
+import json
+import os
+import ssl
 import urllib.request
 from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
+from distributed import Security, rpc
+from distributed.comm.core import FatalCommClosedError
 from prometheus_client import REGISTRY
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -127,6 +134,42 @@ def test_a_killed_worker_loses_nothing_and_all_ports_are_loopback(tmp_path):
         kept = runtime.keep(passes.doubled, Blocks.split(VALUES, BOUNDS), nbytes=FITS)
         assert runtime.sum(passes.die_once, kept, str(tmp_path / "died")) == 2 * VALUES.sum()
     assert (tmp_path / "died").exists()
+
+
+def test_only_the_holder_of_the_certificate_reaches_the_cluster(cluster, client):
+    async def identify(address, security):
+        async with rpc(address, connection_args=security, timeout=0.2) as server:
+            return await server.identity()
+
+    workers = client.scheduler_info()["workers"]
+    addresses = [cluster.scheduler_address, *workers, *(w["nanny"] for w in workers.values())]
+    trusting = ssl.create_default_context(cadata=cluster.security.tls_ca_file)
+    trusting.check_hostname = False
+    stranger = Security.temporary().get_connection_args("client")
+    stranger["ssl_context"].load_verify_locations(cadata=cluster.security.tls_ca_file)
+    for address in addresses:
+        assert asyncio.run(identify(address, cluster.security.get_connection_args("client")))
+        for refused in (
+            identify(address.replace("tls:", "tcp:"), {}),
+            identify(address, {"ssl_context": trusting}),
+            identify(address, stranger),
+        ):
+            with pytest.raises((OSError, FatalCommClosedError)):
+                asyncio.run(refused)
+
+
+def test_the_cluster_shows_other_users_only_its_metrics(cluster, client):
+    info = client.scheduler_info()
+    for server in (info, *info["workers"].values()):
+        url = f"http://127.0.0.1:{server['services']['dashboard']}/sitemap.json"
+        with urllib.request.urlopen(url) as response:
+            assert set(json.load(response)["paths"]) == {"/health", "/metrics", "/sitemap.json"}
+    key = cluster.security.tls_worker_key.splitlines()[1]
+    for pid in client.run(os.getpid).values():
+        process = psutil.Process(pid)
+        assert key not in str([process.cmdline(), process.environ()])
+    for worker in info["workers"].values():
+        assert Path(worker["local_directory"]).parents[1].stat().st_mode & 0o777 == 0o700
 
 
 def test_the_scheduler_and_the_workers_serve_our_metrics(client):

@@ -71,6 +71,39 @@ def test_a_job_outlives_its_scheduler(serving, job):
     assert (ended["state"], ended["attempts"] > 1) == ("succeeded", True)
 
 
+@pytest.mark.parametrize("has_other_uses", [False, True])
+def test_state_is_private_in_a_folder_that_was_open(tmp_path, has_other_uses):
+    earlier = sqlite3.connect(tmp_path / "jobs.sqlite")
+    earlier.executescript("PRAGMA journal_mode = WAL; CREATE TABLE earlier (x)")
+    (tmp_path / "reports").mkdir()
+    if has_other_uses:
+        (tmp_path / "notes.txt").touch()
+    for path in (tmp_path, *tmp_path.iterdir()):
+        path.chmod(0o755)
+    Store(tmp_path).expect(["nightly"])
+    still_open = {path for path in (tmp_path, *tmp_path.iterdir()) if path.stat().st_mode & 0o077}
+    assert (tmp_path / "jobs.sqlite-wal").exists()
+    assert still_open == ({tmp_path, tmp_path / "notes.txt"} if has_other_uses else set())
+
+
+def test_state_is_private_in_a_folder_that_is_not_ours(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    tmp_path.chmod(0o777)
+    monkeypatch.setattr(Path, "chmod", refuse)
+    store = Store(tmp_path)
+    store.expect(["nightly"])
+    assert not any(path.stat().st_mode & 0o077 for path in tmp_path.iterdir())
+
+
+def test_a_folder_of_other_reports_is_not_taken_for_state(tmp_path):
+    (tmp_path / "reports").mkdir()
+    (tmp_path / "reports/sales.html").touch()
+    with pytest.raises(sc.ResourceError, match="--state"):
+        Store(tmp_path)
+
+
 def test_the_first_database_still_opens_and_a_later_one_is_refused(tmp_path):
     with sqlite3.connect(tmp_path / "jobs.sqlite") as database:
         database.executescript((Path(__file__).parents[1] / "stored/jobs-1.sql").read_text())

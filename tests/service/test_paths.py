@@ -1,8 +1,11 @@
+import numpy as np
 import pytest
 
 import scaleclust as sc
+from scaleclust.jobs.job import PATHS, Job
 from scaleclust.jobs.paths import Roots
-from scaleclust.storage.location import without_secrets
+from scaleclust.jobs.run import run_job
+from scaleclust.storage.location import confined, without_secrets
 
 
 @pytest.fixture
@@ -45,6 +48,8 @@ def test_paths_under_the_roots(roots, tmp_path):
         "cloud:a?b",
         "x" * 2000,
         ".",
+        "",
+        " ",
     ],
 )
 def test_no_path_gets_out(roots, path):
@@ -58,6 +63,25 @@ def test_some_can_only_be_read(roots, path):
     roots.resolve(path)
     with pytest.raises(sc.InputError):
         roots.to_write(path)
+
+
+@pytest.mark.parametrize("name", PATHS)
+@pytest.mark.parametrize("path", ["", "../elsewhere/x.npy", "out/x.npy", "{tmp}/elsewhere/x.npy"])
+def test_no_field_of_a_job_reaches_storage_unchecked(roots, tmp_path, monkeypatch, name, path):
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    np.save(tmp_path / "team/rows.npy", np.random.default_rng(0).normal(size=(50, 2)))
+    np.save("x.npy", np.arange(50))
+    engine = {"labels": "local-structure", "graph": "forest"}.get(name, "mixture")
+    keys = {"engine": engine, "input": "rows.npy", "output": "result"}
+    job = Job(**keys | {name: path.format(tmp=tmp_path)})
+    with confined(roots), pytest.raises(sc.InputError, match=r"empty|relative|outside"):
+        run_job(job)
+
+
+def test_a_confinement_binds_paths_that_no_job_lists(roots, tmp_path):
+    np.save(tmp_path / "elsewhere/x.npy", np.eye(3))
+    with confined(roots), pytest.raises(sc.InputError, match="relative"):
+        sc.open_rows(tmp_path / "elsewhere/x.npy")
 
 
 def test_errors_are_stripped_of_credentials(monkeypatch):

@@ -11,7 +11,7 @@ import scaleclust as sc
 from scaleclust.runtime import Blocks, Runtime
 from scaleclust.runtime.outputs import BlockArray
 from scaleclust.runtime.saving import save_result, stored_values
-from scaleclust.storage import publishing
+from scaleclust.storage import claims
 from scaleclust.storage.location import Location
 from scaleclust.storage.results import StoredResult
 
@@ -85,7 +85,7 @@ def test_a_failed_write_leaves_the_old_result(output):
 
 
 def test_one_of_several_racing_jobs_wins(output, monkeypatch):
-    monkeypatch.setattr(publishing, "CLAIM_EXPIRES_SECONDS", 5)
+    monkeypatch.setattr(claims, "EXPIRES_SECONDS", 5)
 
     def race(number):
         try:
@@ -97,24 +97,6 @@ def test_one_of_several_racing_jobs_wins(output, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         (winner,) = set(pool.map(race, range(4))) - {None}
     np.testing.assert_array_equal(load(output), VALUES + winner)
-    assert not siblings(output)
-
-
-def test_the_next_run_finishes_a_replacement_that_died_on_s3(bucket, monkeypatch):
-    def die(*_):
-        raise KeyboardInterrupt
-
-    output = f"{bucket}/runs/result.zarr"
-    save(output)
-    with monkeypatch.context() as patch:
-        patch.setattr("obstore.copy", die)
-        with pytest.raises(KeyboardInterrupt):
-            save(output, VALUES + 1, overwrite=True)
-    with pytest.raises(sc.InputError, match="no whole result"):
-        load(output)
-    monkeypatch.setattr(publishing, "CLAIM_EXPIRES_SECONDS", 0.2)
-    publishing.check_output(Location.parse(output), overwrite=True)
-    np.testing.assert_array_equal(load(output), VALUES + 1)
     assert not siblings(output)
 
 
@@ -157,6 +139,19 @@ def test_damage_is_noticed(tmp_path, damage):
     damage(tmp_path / "result")
     with pytest.raises(sc.CorruptDataError):
         load(tmp_path / "result")
+
+
+def test_local_names_follow_links(tmp_path):
+    for name in ("data/a", "data/deep/b#1", "other/c"):
+        (Location.parse(tmp_path) / name).write(b"")
+    for name, target in {"folder": "other", "file": "other/c", "broken": "absent"}.items():
+        (tmp_path / "data" / name).symlink_to(tmp_path / target)
+    data = Location.parse(tmp_path / "data")
+    assert sorted(data.names()) == ["a", "deep/b#1", "file", "folder/c"]
+    assert not [*(data / "a").names(), *(data / "absent").names()]
+    (tmp_path / "data/deep/loop").symlink_to(tmp_path / "data")
+    with pytest.raises(OSError, match="leads back"):
+        list(data.names())
 
 
 def test_a_newer_format_is_refused(tmp_path):

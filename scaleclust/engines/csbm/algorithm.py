@@ -1,7 +1,8 @@
 """Fitting: from the inputs, through the starts and the rounds, to a stored model."""
 
 import warnings
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -17,8 +18,9 @@ from scaleclust.engines.csbm.passes import Partition
 from scaleclust.engines.csbm.rounds import Fit, Refiner
 from scaleclust.engines.csbm.search import best_fit, first_look
 from scaleclust.engines.csbm.selection import Score, best_count, elbow
-from scaleclust.engines.csbm.shares import MOST_CLUSTERS
+from scaleclust.engines.csbm.shares import MOST_CLUSTERS, labels_of
 from scaleclust.neighbors.reference import Reference
+from scaleclust.preprocessing.fence import far_labels, spare_clusters
 from scaleclust.runtime import Rows, Runtime
 from scaleclust.storage.columns import read_labels
 
@@ -116,9 +118,38 @@ def _search(
         labels, count = _given_labels(init_labels, network.n_rows, options.n_clusters)
         _require_room(runtime, network, count)
         return refiner.refined("init_labels", network.by_node(labels), count), {}
+    if len(network.far):
+        return _beside_far_nodes(refiner, options)
     if options.n_clusters is not None:
         return _from_starts(refiner, options, options.n_clusters)
     return _with_best_count(refiner, options)
+
+
+def _beside_far_nodes(refiner: Refiner, options: "ContextualSBM") -> tuple[Fit, dict[str, Any]]:
+    """Search as if the far nodes were ordinary, and then give them the clusters to spare."""
+    network, far = refiner.network, refiner.network.far
+    ordinary = replace(refiner, network=network.with_stand_ins())
+    if options.n_clusters is None:
+        fit, search = _with_best_count(ordinary, options)
+        spare = int(fit.n_clusters < options.max_clusters)
+    else:
+        searched = cache(partial(_from_starts, ordinary, options))
+        spare = spare_clusters(
+            lambda count: Score.of(searched(count)[0], network).at(), options.n_clusters, len(far)
+        )
+        fit, search = searched(options.n_clusters - spare)
+    if not spare:
+        return fit, search
+    labels = labels_of(fit.shares)
+    labels[far] = far_labels(len(far), fit.n_clusters, spare)
+    # The graph may already have given the far nodes a cluster, which is now empty.
+    used, labels = np.unique(labels, return_inverse=True)
+    partition = Partition.of_labels(
+        refiner.runtime, network, labels, options.n_clusters or len(used)
+    )
+    with refiner.runtime.stage("rounds"):
+        statistics = partition.statistics(refiner.cuts, with_weights=True)
+    return fit._replace(shares=partition.shares, statistics=statistics), search
 
 
 def _from_starts(
@@ -239,6 +270,7 @@ def _describe(
         "edges": network.graph.n_entries // 2,
         "layers": network.n_layers,
         "features": mapping and ("text" if mapping.is_text else "numeric"),
+        "far_nodes": len(network.far),
         "start": fit.start,
         "rounds": len(fit.objectives) - 1,
         "converged": fit.converged,

@@ -11,8 +11,9 @@ from sklearn.utils.extmath import randomized_svd
 from scaleclust.core.arrays import Array, Matrix, generator
 from scaleclust.core.events import advance
 from scaleclust.engines.csbm.choices import FeatureKind
-from scaleclust.kernels.kmeans import label_sums
+from scaleclust.kernels.kmeans import label_sums, squared_norms
 from scaleclust.neighbors.metrics import normalised
+from scaleclust.preprocessing.fence import Fence
 from scaleclust.runtime import Rows, Runtime
 
 TOPICS = 64
@@ -23,6 +24,9 @@ _LEAST_TOPIC = 1e-4
 # The model takes noise to be round, so topics are nearly whitened: 1 would level them fully.
 _WHITENING = 0.75
 _SAMPLE_ROWS, _SAMPLE_VALUES = 2**15, 2**23
+_BINARY_SHARE = 0.99
+_LANDING = 3
+"""Far rows are drawn in to this many times the others' reach: apart, yet within float32's grasp."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class FeatureMap:
     """One factor for all columns, which makes their mean variance 1."""
     normalised_for: Array = field(default_factory=lambda: np.zeros(1, np.int8))
     """Which of `_METRICS` the rows are first normalised for, so that they agree with its graph."""
+    fence: Array = field(default_factory=lambda: np.full(2, np.inf))
+    """The distance from the centre beyond which a row is far, and that to which it is drawn in."""
 
     @classmethod
     def fit(
@@ -52,11 +58,21 @@ class FeatureMap:
             remedy = "Reduce the columns, or set features='text'."
             runtime.require(tallest * rows.n_columns * 12, "A dense block of features", remedy)
         dense = _dense(sample, terms, topics, metric).astype(np.float64)
+        fence = Fence.fit(dense)
+        dense = fence.inside(dense)
         centre = dense.mean(axis=0)
         dense -= centre
+        reach = np.sqrt(squared_norms(dense).max())
         spread = np.sqrt(np.vdot(dense, dense) / dense.size)
         code = np.array([_METRICS.index(metric) if metric in _METRICS else 0], np.int8)
-        return cls(terms, topics, centre, np.array([1 / spread if spread > 0 else 1.0]), code)
+        return cls(
+            terms=terms,
+            topics=topics,
+            centre=centre,
+            scale=np.array([1 / spread if spread > 0 else 1.0]),
+            normalised_for=code,
+            fence=np.array([max(fence.radius, _LANDING * reach), _LANDING * reach]),
+        )
 
     @property
     def n_columns(self) -> int:
@@ -90,11 +106,20 @@ def sampled_rows(runtime: Runtime, rows: Rows, seed: int) -> tuple[Any, np.rando
 
 
 def mapped(block: Matrix, mapping: FeatureMap) -> Array:
+    return mapped_and_far(block, mapping)[0]
+
+
+def mapped_and_far(block: Matrix, mapping: FeatureMap) -> tuple[Array, Array]:
+    """Return the features, and the places of the far rows among them."""
     dense = _dense(block, mapping.terms, mapping.topics, _METRICS[mapping.normalised_for[0]])
     features = dense - mapping.centre.astype(dense.dtype)
+    radius, landing = mapping.fence
+    fence = Fence(np.zeros(1), np.ones(1), radius)
+    (far,) = np.nonzero(fence.is_far(features))
+    features[far] = features[far] * (landing / fence.distances(features[far]))[:, None]
     features *= mapping.scale.astype(dense.dtype)
     advance(rows=len(features))
-    return features.astype(np.float32, copy=False)
+    return features.astype(np.float32, copy=False), far
 
 
 def _label_sums(block: Any, labels: Array, n_clusters: int, terms: Array) -> Matrix:
@@ -110,7 +135,7 @@ def _looks_like_text(sample: Any) -> bool:
     counts = (sample != 0).sum(axis=0)
     if (n_used := np.count_nonzero(counts)) <= TOPICS:
         return False
-    is_binary = (sample == 1).sum() == counts.sum()
+    is_binary = (sample == 1).sum() >= _BINARY_SHARE * counts.sum()
     return (
         counts.sum() < (_BINARY_DENSITY if is_binary else _TEXT_DENSITY) * n_used * sample.shape[0]
     )

@@ -1,14 +1,14 @@
 """A graph and its node features, in matching blocks on the workers."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.engines.csbm.features import FeatureMap, mapped
+from scaleclust.engines.csbm.features import FeatureMap, mapped_and_far
 from scaleclust.engines.csbm.shares import NODE_BYTES
 from scaleclust.graphs.adjacency import GlobalAdjacency
 from scaleclust.graphs.kernels import Csr, Edges
@@ -17,7 +17,7 @@ from scaleclust.neighbors.build import graph_for
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Lists
 from scaleclust.neighbors.parameters import NeighborParameters
-from scaleclust.runtime import Blocks, Rows, Runtime
+from scaleclust.runtime import Blocks, Gather, Keep, Rows, Runtime
 from scaleclust.runtime.space import TASK_BYTES
 from scaleclust.storage.edge_sources import is_stored_result
 from scaleclust.storage.location import Location
@@ -80,6 +80,8 @@ class Network:
     """The kNN graph that the edges came from, if they did."""
     copies: Copies | None
     """In a kNN graph, identical rows are one node. None if every row is a node."""
+    far: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    """The nodes whose rows are gross outliers."""
 
     @classmethod
     def build(
@@ -104,8 +106,18 @@ class Network:
             return cls(adjacency, weights, none, None, neighbors, copies)
         with runtime.stage("features", rows.n_rows):
             nbytes = 4 * rows.n_rows * mapping.n_columns
-            features = runtime.keep(mapped, _cut_at(rows, adjacency.bounds), mapping, nbytes=nbytes)
-        return cls(adjacency, weights, features, mapping, neighbors, copies)
+            blocks = _cut_at(rows, adjacency.bounds)
+            features, places = runtime.run(
+                mapped_and_far, blocks, mapping, into=(Keep(nbytes), Gather())
+            )
+        far = np.concatenate(list(map(np.add, places, adjacency.bounds)))
+        return cls(adjacency, weights, features, mapping, neighbors, copies, far)
+
+    def with_stand_ins(self) -> "Network":
+        """Give far nodes the features of ordinary ones, so that they sway no estimate."""
+        is_far = np.zeros(self.n_nodes, bool)
+        is_far[self.far] = True
+        return replace(self, features=self.features.apply(_stood_in, self.graph.own(is_far)))
 
     @property
     def n_nodes(self) -> int:
@@ -141,6 +153,14 @@ def chosen_graph(
     if isinstance(given, str | os.PathLike):
         return NeighborGraph.load(StoredResult.open(Location.parse(given)))
     return given
+
+
+def _stood_in(features: Array, is_far: Array) -> Array:
+    if not is_far.any():
+        return features
+    features = features.copy()
+    features[is_far] = np.resize(features[~is_far], features[is_far].shape)
+    return features
 
 
 def _adjacency(

@@ -15,6 +15,7 @@ from scaleclust.engines.linkage.repeats import are_point_masses, least_heap
 from scaleclust.engines.linkage.tree import ClusterTree
 from scaleclust.kernels.trees import subtree_sums
 from scaleclust.neighbors.metrics import as_lengths
+from scaleclust.preprocessing.fence import FAR
 
 _LEAST_DEFAULT_SIZE = 5
 _PERCOLATION = 0.8
@@ -52,16 +53,17 @@ def flatten(tree: ClusterTree, cut: Cut) -> Flat:
     dendrogram = _dendrogram(tree, counts, heap)
     entries = dendrogram.heights[: len(counts)]
     distinct = dendrogram.masses[dendrogram.children] >= size
-    if cut.n_clusters:
-        labels = _exactly(tree, dendrogram, distinct.all(axis=1), cut)
+    large = distinct.all(axis=1)
     if cut.min_cluster_size is None:
         distinct = _significant(tree, dendrogram, np.where(counts < heap, 1, counts), size)
+    if cut.n_clusters:
+        labels = _exactly(tree, dendrogram, large, int(distinct.all(axis=1).sum()), cut)
     condensed = kernels.condense(dendrogram, distinct, size)
     if cut.height is not None:
-        labels = _at_height(tree, counts, cut.height, size)
+        labels = _at_height(tree, counts, cut.height, cut.min_cluster_size or 1)
     elif not cut.n_clusters:
         labels = _selected(condensed, cut.selection)
-    del dendrogram, distinct
+    del dendrogram, distinct, large
     outlier_scores = 1 - condensed.peaks[condensed.homes] / condensed.levels
     del condensed
     # A cluster's typical height is that of its own rows, before any noise joins them.
@@ -140,28 +142,35 @@ def _at_height(tree: ClusterTree, counts: Array, height: float, size: int) -> Ar
     return labels
 
 
-def _exactly(tree: ClusterTree, dendrogram: Dendrogram, large: Array, cut: Cut) -> Array:
+def _exactly(
+    tree: ClusterTree, dendrogram: Dendrogram, large: Array, n_splits: int, cut: Cut
+) -> Array:
     """Undo the merges whose lesser side has the most excess mass.
 
     A row is noise if it enters the tree above the lowest of those merges that bounds its cluster.
+    Far rows take any clusters that the tree's `n_splits` significant splits leave over.
     """
     wanted, n_nodes = cut.n_clusters or 1, len(tree.radii)
     if wanted > n_nodes:
         raise ParameterError(
             f"n_clusters is {wanted}, but there are only {n_nodes:,} distinct rows. Ask for fewer."
         )
+    spare = 0 if cut.min_cluster_size else max(wanted - 1 - n_splits, 0)
+    of_far_rows = _far_merges(dendrogram, large)[:spare]
+    n_undone = wanted - 1 - len(of_far_rows)
     (merges,) = np.nonzero(large)
-    if len(merges) < wanted - 1:
+    if len(merges) < n_undone:
         warnings.warn(
             f"The tree has only {len(merges) + 1} cluster(s) of {least_size(tree, cut)} rows or "
             f"more, so some of the {wanted} are smaller. Ask for fewer, or lower min_samples.",
             ScaleclustWarning,
             stacklevel=2,
         )
-        merges = np.arange(n_nodes - 1)
+        merges = np.setdiff1d(np.arange(n_nodes - 1), of_far_rows)
     # Excess mass grows towards the root, so the merges chosen are the top of a binary tree.
     runts = kernels.excess_masses(dendrogram)[merges].min(axis=1)
-    undone = merges[np.lexsort((runts, large[merges]))[len(merges) - (wanted - 1) :]]
+    undone = merges[np.lexsort((runts, large[merges]))[len(merges) - n_undone :]]
+    undone = np.append(undone, of_far_rows)
     kept = np.ones(n_nodes - 1, bool)
     kept[undone] = False
     labels, _ = forests.components(forests.take(tree.edges, kept), n_nodes)
@@ -170,3 +179,10 @@ def _exactly(tree: ClusterTree, dendrogram: Dendrogram, large: Array, cut: Cut) 
         np.minimum.at(bounds, labels[ends[undone]], dendrogram.heights[n_nodes + undone])
     labels[dendrogram.heights[:n_nodes] > bounds[labels]] = -1
     return labels
+
+
+def _far_merges(dendrogram: Dendrogram, large: Array) -> Array:
+    """Return the merges of a few rows far above every split and most rows, highest first."""
+    entries, heights = np.split(dendrogram.heights, [len(large) + 1])
+    top = max(heights[large].max(initial=0), np.median(entries))
+    return np.flatnonzero(heights > FAR * np.float64(top))[::-1]

@@ -10,6 +10,8 @@ from scaleclust.neighbors.kernels import Lists
 
 _LOW_WORD = 2**32 - 1
 _TAKEN = 2**63 - 1
+_TRUSTED_SHARE = 1e-8
+"""Under this share of two squared norms, float64 products miss digits of a float32 distance."""
 
 
 @kernel
@@ -82,6 +84,28 @@ def edges_between(lists: Lists, radii: Array, alpha: float, sets: Array) -> Edge
             weights[size] = max(radii[node], radii[other], distances[node, slot] / alpha)
             size += sets[node] != sets[other]
     return Edges(sources[:size], targets[:size], weights[:size])
+
+
+@vector_kernel
+def distances_from_products(left: Array, right: Array, products: Array) -> Array:
+    """Return Euclidean distances. Pairs that rounding would spoil are measured directly."""
+    left_norms, right_norms = (left * left).sum(axis=1), (right * right).sum(axis=1)
+    distances = np.empty(products.shape, np.float32)
+    for i in range(len(left)):
+        n_doubtful = 0
+        for j in range(len(right)):
+            norms = left_norms[i] + right_norms[j]
+            square = norms - 2 * products[i, j]
+            is_doubtful = square < _TRUSTED_SHARE * norms
+            n_doubtful += is_doubtful
+            distances[i, j] = np.float32(-1) if is_doubtful else np.sqrt(np.float32(square))
+        for j in range(len(right) if n_doubtful else 0):
+            if distances[i, j] < 0:
+                square = 0.0
+                for column in range(left.shape[1]):
+                    square += (left[i, column] - right[j, column]) ** 2
+                distances[i, j] = np.sqrt(square)
+    return distances
 
 
 @kernel

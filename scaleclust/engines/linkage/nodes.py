@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array, Matrix, spans, take_rows
-from scaleclust.engines.linkage.forest_kernels import weigh_pairs
-from scaleclust.kernels import kmeans
+from scaleclust.engines.linkage.forest_kernels import distances_from_products, weigh_pairs
 from scaleclust.neighbors.exact import is_dense_euclidean
 from scaleclust.neighbors.metrics import Space, as_lengths, pairwise_distances
 from scaleclust.runtime import Blocks, Rows, Runtime
@@ -48,12 +47,8 @@ class Weigher(NamedTuple):
     def _distances(self, left: Any, right: Any) -> Array:
         if not is_dense_euclidean(self.space.search_metric, left):
             return pairwise_distances(self.space.search_metric, left, right).astype(np.float32)
-        # In double precision, products lose none of the digits that float32 rows have.
-        left, right = (np.subtract(rows, left[0], dtype=np.float64) for rows in (left, right))
-        squares = kmeans.centre_scores(right, left)
-        squares += kmeans.squared_norms(right)
-        distances = np.abs(squares, dtype=np.float32, casting="same_kind")
-        return np.sqrt(distances, out=distances)
+        left, right = (rows.astype(np.float64) for rows in (left, right))
+        return distances_from_products(left, right, left @ right.T)
 
 
 @dataclass(frozen=True)

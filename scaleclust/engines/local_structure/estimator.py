@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import ClassifierTags, Tags
 
 from scaleclust.core.arrays import Array
-from scaleclust.core.errors import ScaleclustWarning
+from scaleclust.core.errors import InputError, ScaleclustWarning
 from scaleclust.core.pictures import Curves, Picture
 from scaleclust.core.shape import Shape
 from scaleclust.engines.base import Engine
@@ -20,6 +20,7 @@ from scaleclust.engines.run import Run
 from scaleclust.neighbors.demand import graph_phases, list_bytes, reference_bytes
 from scaleclust.runtime import Runtime
 from scaleclust.runtime.forecast import Phase
+from scaleclust.runtime.outputs import gathered
 from scaleclust.runtime.space import TASK_BYTES
 from scaleclust.storage.columns import read_labels
 
@@ -79,7 +80,8 @@ class LocalStructure(StructureParameters, Engine):
     def error_curve(self, y: Any, X: Any = None) -> ErrorCurve:
         """Return the error against the share of rows labelled, given their true classes.
 
-        This scores the fitted rows, or else the prediction for `X`. It skips rows where `y` is -1.
+        This scores the prediction for `X`, or else those fitted rows that were given no label. It
+        skips rows where `y` is -1.
         """
         from scaleclust.engines.local_structure.prediction import recall
 
@@ -90,6 +92,15 @@ class LocalStructure(StructureParameters, Engine):
                 posterior = self._posterior(runtime, self._new_rows(runtime, X), None)
             codes, confidence = posterior.winners(runtime)
         scored, is_wrong = Classes(self.classes_).mistakes(codes, read_labels(y, len(codes)))
+        if X is None:
+            is_inferred = self._inferred_rows()
+            is_wrong = is_wrong[is_inferred[scored]]
+            scored &= is_inferred
+        if not scored.any():
+            raise InputError(
+                "The fit took the labels of these rows as given, so they cannot show its errors. "
+                "Call error_curve(y, X) to run the model on them, or read error_curve_."
+            )
         return ErrorCurve.of(confidence[scored], is_wrong)
 
     @property
@@ -202,9 +213,7 @@ class LocalStructure(StructureParameters, Engine):
         return prediction.labels, prediction.confidence
 
     def _prediction(self, runtime: Runtime, rows: Any, **inputs: Any) -> Clustering:
-        fitted, model = self._clustering, self._classes.model()
-        if self._was_labelled(rows):
-            return Clustering(labels=fitted.labels, confidence=fitted.confidence, model=model)
+        model = self._classes.model()
         posterior = self._posterior(runtime, rows, inputs.get("graph"))
         with runtime.stage("labels"):
             codes, confidence = posterior.winners(runtime)
@@ -216,10 +225,8 @@ class LocalStructure(StructureParameters, Engine):
         )
 
     def _posterior(self, runtime: Runtime, rows: Any, graph: Any) -> "Posterior":
-        from scaleclust.engines.local_structure.prediction import predict, recall
+        from scaleclust.engines.local_structure.prediction import predict
 
-        if self._was_labelled(rows):
-            return recall(self._clustering)
         stopping = {"max_iter": self.max_iter, "tol": self.tol}
         settings = self.from_dict(self._origin.parameters | stopping)
         return predict(runtime, rows, settings, self._clustering, graph)
@@ -229,7 +236,9 @@ class LocalStructure(StructureParameters, Engine):
         tags.classifier_tags = ClassifierTags()
         return tags
 
-    def _was_labelled(self, rows: Any) -> bool:
-        """Whether this is the very point set that came with labels, which still hold for it."""
-        fitted = self._run.record.transform.fingerprint(self._origin.fingerprint)
-        return self._had_labels and rows.fingerprint == fitted
+    def _inferred_rows(self) -> Array:
+        """Return which of the fitted rows the model labelled, rather than the user."""
+        clustering = self._clustering
+        if (is_given := clustering.row_arrays.get("is_given")) is not None:
+            return ~gathered(is_given)
+        return np.full(len(clustering.labels), not self._had_labels)

@@ -83,7 +83,7 @@ def _complete(learner: Learner, classes: Classes, given: Array, coverage: float)
         result = Clustering(
             labels=labels.astype(np.int32, copy=False),
             confidence=confidence,
-            row_arrays=posterior.top_few(runtime, classes.ids),
+            row_arrays=posterior.top_few(runtime, classes.ids) | {"is_given": ~is_open},
             diagnostics={"mode": "few labels"} | posterior.diagnostics,
         )
     if learnt.uses_position:

@@ -1,10 +1,12 @@
 """Classes by place rather than by shape: what is left when learnt structure has no weight."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.special import xlogy
 
 from scaleclust.core.arrays import Array, stack
 from scaleclust.core.events import advance
@@ -16,6 +18,7 @@ from scaleclust.neighbors.metrics import Space, as_lengths
 from scaleclust.neighbors.parameters import NeighborParameters
 from scaleclust.neighbors.reference import Ballot, Reference, vote
 from scaleclust.neighbors.regions import Sketch
+from scaleclust.preprocessing.fence import Fence, far_labels, spare_clusters
 from scaleclust.runtime import Runtime, load_rows
 
 _MOST_STEPS = 200
@@ -127,8 +130,29 @@ class Spreader:
 
 def partition(reference: Reference, n_classes: int, rng: np.random.Generator) -> Votes:
     """Divide the reference rows by k-means, for a point set with one structure throughout."""
-    points = Sketch.fit(reference.rows, rng)(reference.rows)
-    points = points - points.mean(axis=0)
-    centres = kmeans.best_centres(points, min(n_classes, len(points)), rng)
+    rows = reference.rows
+    is_far = Fence.fit(rows).is_far(rows)
+    points = Sketch.fit(rows[~is_far], rng)(rows)
+    points = points - points[~is_far].mean(axis=0)
+    near = points[~is_far]
+
+    @cache
+    def centres(count: int) -> Array:
+        return kmeans.best_centres(near, min(count, len(near)), rng)
+
+    n_far = int(is_far.sum())
+    spare = spare_clusters(lambda count: _log_likelihood(near, centres(count)), n_classes, n_far)
+    labels = kmeans.nearest_centres(points, centres(n_classes - spare))
+    margins = np.full(len(labels), 0.5, np.float32)
+    if spare:
+        labels[is_far] = far_labels(n_far, n_classes - spare, spare)
+        margins[is_far] = 1
+    return Votes(labels, margins)
+
+
+def _log_likelihood(points: Array, centres: Array) -> float:
+    """Return that of the points and their labels, for round Gaussians of one variance."""
     labels = kmeans.nearest_centres(points, centres)
-    return Votes(labels, np.full(len(labels), 0.5, np.float32))
+    squares = np.square(points - centres[labels]).sum(dtype=np.float64)
+    sizes = np.bincount(labels)
+    return float(xlogy(sizes, sizes).sum() - points.size / 2 * np.log(squares + 1e-300))

@@ -1,6 +1,7 @@
 """A fit from start to end: survey the rows, search on a sample, run EM on all rows, label them."""
 
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from scaleclust.engines.mixture.models import Model, models_named
 from scaleclust.engines.mixture.passes import Data, fits_from_labels, run_em
 from scaleclust.engines.mixture.samples import SURVEY_ROWS, Sample, draw_pool, pool_size
 from scaleclust.engines.mixture.search import Choices, find_finalists
-from scaleclust.engines.mixture.table import Table
+from scaleclust.engines.mixture.strays import Strays
+from scaleclust.engines.mixture.table import Table, full_criterion
 from scaleclust.engines.sequel import Start
+from scaleclust.preprocessing.fence import spare_clusters
 from scaleclust.quality.agreement import Overlaps
 from scaleclust.runtime import Blocks, Rows, Runtime
 from scaleclust.runtime.outputs import gathered
@@ -34,12 +37,33 @@ def fit_mixture(
 ) -> Clustering:
     labels, n_clusters = read_partition(init_labels, rows.n_rows, asked.n_clusters)
     choices = _choices(asked, n_clusters)
-    job = _surveyed(runtime, rows, asked, choices, sample_weight, has_start=labels is not None)
+    job = _surveyed(
+        runtime, rows, asked, choices, sample_weight, labels, has_start=labels is not None
+    )
+    n_groups = len(job.strays.groups()[1]) if len(job.strays.numbers) and labels is None else 0
+    spare = 0
+    if n_groups and n_clusters:
+        spare = runtime.checkpoint("spare", partial(_spare, job, choices, n_clusters, n_groups))
+        choices = replace(choices, n_clusters=n_clusters - spare)
     finalists, job.table.entries = runtime.checkpoint(
         "finalists", partial(_finalists, job, choices, labels)
     )
     fit, wins = run_em(runtime, job.data, finalists, job.table)
-    return finish(job, fit, wins, keep_order=labels is not None)
+    if not n_clusters:
+        spare = min(n_groups, asked.max_clusters - fit.cell[1])
+    return finish(job, fit, wins, keep_order=labels is not None, spare=spare)
+
+
+def _spare(job: Job, choices: Choices, n_clusters: int, n_groups: int) -> int:
+    """Return how many of the clusters go to strays: one, and any that the others do not need."""
+
+    @cache
+    def score(count: int) -> float:
+        trial = job._replace(table=Table(job.table.problem))
+        leader = _finalists(trial, replace(choices, n_clusters=count), None)[0][0]
+        return full_criterion(leader, job.table.problem)
+
+    return 1 + spare_clusters(score, n_clusters - 1, n_groups - 1) if n_clusters > 1 else 0
 
 
 def continue_mixture(
@@ -51,7 +75,7 @@ def continue_mixture(
         return fresh
     # The fresh fit's own survey, so that the scores in its table compare with this fit's.
     choices = _choices(asked, asked.n_clusters)
-    job = _surveyed(runtime, rows, asked, choices, sample_weight, has_start=False)
+    job = _surveyed(runtime, rows, asked, choices, sample_weight, start.labels, has_start=False)
     job.table.inherit(fresh.model["bic_table"])
     codes = [start.earlier.model["code"], fresh.model["code"]]
     usual = models_named(codes)
@@ -80,22 +104,46 @@ def _surveyed(
     asked: "GaussianMixture",
     choices: Choices,
     sample_weight: Any,
+    labels: Array | None,
     *,
     has_start: bool,
 ) -> Job:
-    def look() -> tuple[Sample, Frame]:
-        with runtime.stage("survey"):
-            pool = draw_pool(runtime, rows, weights, size, asked.seed)
-            return pool, _frame(runtime, data, pool, asked, choices)
+    """`labels` are those that EM will start from, if any."""
+
+    def draw() -> tuple[Sample, Strays]:
+        pool, extremes = draw_pool(runtime, rows, weights, size, asked.seed)
+        if asked.noise:
+            return pool, Strays.none()
+        strays = Strays.find(runtime, rows, pool.rows, extremes)
+        if weights is not None:
+            strays = strays.only(weights[strays.numbers] > 0)
+        if labels is not None and len(strays.numbers):
+            strays = strays.among_others(labels)
+        if len(strays.numbers):
+            others = strays.other_rows(rows)
+            pool, _ = draw_pool(runtime, others, strays.drop(weights), size, asked.seed)
+        return pool, strays
 
     weights, factor = read_weights(sample_weight, rows.n_rows)
     size = _pool_rows(runtime, rows, choices, has_start=has_start)
     with runtime.stage("survey"):
-        data = Data(rows, _weight_blocks(runtime, rows, weights))
-    pool, frame = runtime.checkpoint("survey", look)
+        pool, strays = runtime.checkpoint("sample", draw)
+        others, weights = strays.other_rows(rows), strays.drop(weights)
+        data = Data(others, _weight_blocks(runtime, others, weights))
+        frame = runtime.checkpoint("survey", partial(_frame, runtime, data, pool, asked, choices))
     is_fixed = choices.n_clusters is not None
-    table = Table(_problem(asked, frame, rows.n_rows, weights, has_fixed_count=is_fixed))
-    return Job(runtime, data, pool, table, factor, asked.max_clusters, asked.min_confidence)
+    table = Table(_problem(asked, frame, others.n_rows, weights, has_fixed_count=is_fixed))
+    return Job(
+        runtime=runtime,
+        rows=rows,
+        strays=strays,
+        data=data,
+        pool=pool,
+        table=table,
+        weight_factor=factor,
+        max_clusters=asked.max_clusters,
+        min_confidence=asked.min_confidence,
+    )
 
 
 def _choices(asked: "GaussianMixture", n_clusters: int | None) -> Choices:
@@ -190,4 +238,5 @@ def _finalists(job: Job, choices: Choices, labels: Array | None) -> tuple[list[F
 
 def _from_labels(job: Job, labels: Array, count: int, models: list[Model]) -> list[Fit]:
     with job.runtime.stage("search"):
+        labels = job.strays.drop(labels)
         return fits_from_labels(job.runtime, job.data, labels, count, models, job.table.problem)

@@ -16,15 +16,19 @@ from scaleclust.engines.mixture.fitted import FittedMixture, label_rows
 from scaleclust.engines.mixture.passes import Data
 from scaleclust.engines.mixture.samples import SURVEY_ROWS, Sample
 from scaleclust.engines.mixture.shortfalls import shortfalls
+from scaleclust.engines.mixture.strays import Strays
 from scaleclust.engines.mixture.table import Table
-from scaleclust.runtime import Runtime
+from scaleclust.runtime import Rows, Runtime
 
 
 class Job(NamedTuple):
     """What the stages of one fit share."""
 
     runtime: Runtime
+    rows: Rows
+    strays: Strays
     data: Data
+    """The rows other than the strays."""
     pool: Sample
     table: Table
     weight_factor: float
@@ -32,16 +36,23 @@ class Job(NamedTuple):
     min_confidence: float
 
 
-def finish(job: Job, fit: Fit, wins: Array, *, keep_order: bool) -> Clustering:
-    runtime, rows = job.runtime, job.data.rows
-    for message in shortfalls(fit, job.table.problem, job.max_clusters):
+def finish(job: Job, fit: Fit, wins: Array, *, keep_order: bool, spare: int = 0) -> Clustering:
+    """`spare` is the number of components to add for the strays."""
+    runtime, rows, problem = job.runtime, job.rows, job.table.problem
+    for message in shortfalls(fit, problem, job.max_clusters, job.strays.numbers, spare):
         warnings.warn(message, ScaleclustWarning, stacklevel=7)
     with runtime.stage("label", rows.n_rows):
         fitted = _numbered(job, fit, wins, keep_order=keep_order)
         familiarity = calibrated(fitted, job.pool.head(SURVEY_ROWS).rows, rows.n_rows)
+        if spare:
+            fitted = job.strays.added_to(fitted, spare, problem.total_weight)
         per_row = label_blocks(runtime, rows, label_rows, fitted, job.min_confidence)
     clustering = _clustering(per_row, fitted, fit, job.table, job.weight_factor)
-    return replace(clustering, model=clustering.model | {"familiarity": list(familiarity)})
+    return replace(
+        clustering,
+        model=clustering.model | {"familiarity": list(familiarity)},
+        diagnostics=clustering.diagnostics | {"stray_rows": job.strays.numbers.tolist() or None},
+    )
 
 
 def _numbered(job: Job, fit: Fit, wins: Array, *, keep_order: bool) -> FittedMixture:

@@ -1,12 +1,12 @@
 """The nested samples on which candidates race."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from scaleclust.core.arrays import Array, generator
+from scaleclust.core.arrays import Array, Matrix, generator, stack
 from scaleclust.core.shape import Shape
-from scaleclust.runtime import Rows, Runtime
+from scaleclust.runtime import Blocks, Rows, Runtime
 
 SURVEY_ROWS = 4096
 _POOL_ROWS = (2**9, 2**18)
@@ -39,8 +39,13 @@ def pool_size(rows: Rows | Shape, n_clusters: int) -> int:
     return max(size, _LEAST_ROWS_PER_CLUSTER * n_clusters)
 
 
-def draw_pool(runtime: Runtime, rows: Rows, weights: Array | None, size: int, seed: int) -> Sample:
-    """Return about `size` rows in random order, so that any head is a sample too."""
+def draw_pool(
+    runtime: Runtime, rows: Rows, weights: Array | None, size: int, seed: int
+) -> tuple[Sample, tuple[float, float]]:
+    """Return about `size` rows in random order, so that any head is a sample too.
+
+    The same pass finds the least and the greatest value of all rows.
+    """
     rng = generator(seed, "pool")
     if weights is None:
         size = min(size, rows.n_rows)
@@ -55,6 +60,14 @@ def draw_pool(runtime: Runtime, rows: Rows, weights: Array | None, size: int, se
         marks = (np.arange(size) + rng.random(size)) * (mass[-1] / size)
         numbers, repeats = np.unique(np.searchsorted(mass[:-1], marks, "right"), return_counts=True)
         shares = repeats.astype(np.float64)
-    values, order = rows.take(runtime, numbers), rng.permutation(len(numbers))
-    values = values[order]
-    return Sample(values if isinstance(values, np.ndarray) else values.toarray(), shares[order])
+    wanted = Blocks(np.split(numbers, np.searchsorted(numbers, rows.bounds[1:-1])))
+    found = runtime.map(_taken, rows.blocks, rows.starts, wanted)
+    parts, least, greatest = zip(*found, strict=True)
+    order = rng.permutation(len(numbers))
+    values = stack(parts)[order]
+    values = values if isinstance(values, np.ndarray) else values.toarray()
+    return Sample(values, shares[order]), (min(least), max(greatest))
+
+
+def _taken(block: Any, start: int, numbers: Array) -> tuple[Matrix, float, float]:
+    return block[numbers - start], float(block.min()), float(block.max())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from scaleclust.core.arrays import Array
 from scaleclust.engines.mixture.em import Fit, Flaw, Problem, has_converged
 from scaleclust.engines.mixture.maximisation import STRAY_SHARE
 from scaleclust.engines.mixture.table import is_too_large
@@ -9,7 +10,16 @@ from scaleclust.engines.mixture.table import is_too_large
 _STRAY_ROWS = 3.5
 
 
-def shortfalls(fit: Fit, problem: Problem, max_clusters: int) -> Iterator[str]:
+def shortfalls(
+    fit: Fit, problem: Problem, max_clusters: int, strays: Array, spare: int
+) -> Iterator[str]:
+    """`spare` more components are for the rows that are `strays`."""
+    if spare and problem.has_fixed_count:
+        yield (
+            f"{spare} of the {fit.cell[1] + spare} clusters went to only {len(strays)} stray "
+            f"row(s), far from all others. The first: {', '.join(map(str, strays[:5]))}. Drop "
+            "them, or set noise=True to put them aside."
+        )
     if problem.tol and not has_converged(fit.objectives, problem.tol):
         yield (
             f"EM did not converge in {problem.max_iter} iteration(s): the last gained "

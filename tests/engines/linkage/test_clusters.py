@@ -145,3 +145,11 @@ def test_training_rows_keep_their_labels_beyond_the_reference(pca, monkeypatch, 
     model.save(tmp_path / "result")
     labels = sc.load(tmp_path / "result").predict(np.vstack([X[::-1], X[:1] + 100]))
     assert (labels[:-1] == model.labels_[::-1]).all()
+
+
+def test_a_height_keeps_components_of_any_size():
+    X = np.array([0, 1, 2, 3, 4, 5, 20, 21, 40.0])[:, None]
+    model = fit(X, min_samples=1, height=1.5)
+    assert model.cluster_sizes_.tolist() == [6, 2, 1]
+    assert model.cut(height=1.5, min_cluster_size=3).cluster_sizes_.tolist() == [6]
+    assert fit(X, min_samples=2, height=1.5).labels_.tolist() == [0] * 6 + [1, 1, -1]

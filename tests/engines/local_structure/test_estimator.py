@@ -25,7 +25,6 @@ def test_class_values_come_back_unchanged(cube, scene, to_zarr, tmp_path, values
     model = sc.load(tmp_path / "model")
     np.testing.assert_array_equal(model.classes_, values)
     np.testing.assert_array_equal(model.labels_, values[cube[1]])
-    np.testing.assert_array_equal(model.predict(cube[0]), model.labels_)
     predicted = model.predict(scene[0])
     assert np.mean(predicted == values[scene[1]]) > 0.9
     np.testing.assert_array_equal(np.asarray(model.predict(to_zarr(scene[0]))), predicted)
@@ -76,10 +75,10 @@ def test_every_row_has_a_posterior(cube):
     model = sc.LocalStructure(structure_weight=3).fit(X, np.where(few >= 0, few + 10, -1))
     probabilities = model.predict_proba(X)
     np.testing.assert_allclose(probabilities.sum(axis=1), 1, rtol=1e-5)
-    np.testing.assert_array_equal(model.classes_[probabilities.argmax(axis=1)], model.labels_)
-    np.testing.assert_array_equal(probabilities.max(axis=1), model.confidence_)
+    np.testing.assert_array_equal(model.classes_[probabilities.argmax(axis=1)], model.predict(X))
     np.testing.assert_array_equal(model.top_classes_[:, 0], model.labels_)
-    np.testing.assert_array_equal(model.top_probabilities_, -np.sort(-probabilities))
+    np.testing.assert_array_equal(model.top_probabilities_[:, 0], model.confidence_)
+    np.testing.assert_allclose(model.top_probabilities_.sum(axis=1), 1, rtol=1e-5)
     assert (model.confidence_[few >= 0] == 1).all()
 
 
@@ -144,3 +143,27 @@ def test_command_line(cube, scene, to_zarr, cli, tmp_path):
     assert np.mean(labels >= 0) == pytest.approx(0.5, abs=1e-3)
     assert np.mean((labels == scene[1] * 10)[labels >= 0]) > 0.98
     assert result.attrs["diagnostics"]["converged"]
+
+
+def test_the_training_rows_go_through_the_model(cube):
+    X, y = cube
+    flipped = np.where(np.arange(len(y)) % 20 == 0, (y + 1) % 3, y)
+    model = sc.LocalStructure(structure_weight=8).fit(X, flipped)
+    np.testing.assert_array_equal(model.labels_, flipped)
+    predicted = model.predict(X)
+    assert np.mean(predicted[::20] == y[::20]) > 0.8
+    np.testing.assert_array_equal(model.predict_proba(X).argmax(axis=1), predicted)
+    assert np.mean(model.predict(X[::-1])[::-1] == predicted) > 0.999
+    assert model.error_curve(flipped, X).error[-1] == pytest.approx(np.mean(predicted != flipped))
+    with pytest.raises(sc.InputError, match=r"error_curve\(y, X\)"):
+        model.error_curve(flipped)
+
+
+def test_given_labels_do_not_count_as_right_answers(cube, tmp_path):
+    X, y = cube
+    few = hide_labels(y, 20)
+    sc.LocalStructure(structure_weight=0).fit(X, few).save(tmp_path / "model")
+    model = sc.load(tmp_path / "model")
+    assert model.error_curve(y).error[-1] == pytest.approx(np.mean((model.labels_ != y)[few < 0]))
+    with pytest.raises(sc.InputError, match="as given"):
+        model.error_curve(few)

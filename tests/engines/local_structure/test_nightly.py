@@ -161,3 +161,30 @@ def test_a_killed_job_goes_on_to_the_same_bits(cube, few, monkeypatch, tmp_path)
     assert found.diagnostics_ == expected.diagnostics_
     for name, values in expected._clustering.arrays.items():
         np.testing.assert_array_equal(found._clustering.arrays[name], values)
+
+
+@pytest.mark.parametrize(
+    "values", [["a", "b", "c"], [-(2**40), 1, 5]], ids=["text", "beyond int32"]
+)
+def test_a_class_that_comes_or_goes_is_no_churn(places, values, cli, tmp_path):
+    X, truth, ids = places[0], np.array(values)[places[1]], np.arange(300)
+    old = places[1] > 0
+    fewer = sc.LocalStructure(structure_weight=0).fit(X[old], truth[old], ids=ids[old])
+    fewer.save(tmp_path / "fewer")
+    more = sc.LocalStructure(structure_weight=0).fit(X, truth, ids=ids, previous=tmp_path / "fewer")
+    assert (more.changes_["churn"], more.changes_["born"]) == (0, values[:1])
+    assert more.judge(max_churn=0) == []
+    more.save_prediction(X + 0.1, tmp_path / "predicted", ids=ids)
+    found = sc.compare(tmp_path / "predicted", tmp_path / "fewer")
+    assert (found["churn"], found["gone"], found["born"]) == (0, values[:1], [])
+    assert cli("compare", tmp_path / "fewer", tmp_path / "predicted")[0] == 0
+
+
+def test_classes_are_the_same_only_if_their_values_are(places):
+    X, y = places
+
+    def fit(values):
+        return sc.LocalStructure(structure_weight=0).fit(X, np.array(values)[y])
+
+    assert sc.compare(fit(["a", "b", "c"]), fit(["a", "b", "d"]))["churn"] == pytest.approx(1 / 3)
+    assert sc.compare(fit([2, 10, 7]), fit(["2", "10", "7"]))["churn"] == 0
