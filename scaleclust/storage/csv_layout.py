@@ -12,6 +12,7 @@ from scaleclust.core.errors import InputError
 
 _SEPARATORS = "\t;|,"
 _SAMPLED_ROWS = 1000
+_YEARS = range(1800, 2101)
 _NO_VALUE = ("", "-", "?", "na", "n/a", "#n/a", "null", "none")
 _NUMBER = re.compile(r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 # Either a decimal fraction or a whole number with its thousands marked.
@@ -175,12 +176,24 @@ def _counts_columns(rows: list[_Row], numbers: Callable[[_Row], list[str]], name
     if counts and (stands_out or rows[0].cells[0] == ""):
         return True
     # Years and wavelengths rise, and are whole where the values below them are not.
-    if counts or (stands_out and min(steps) > 0 and len(steps) > 1):
+    is_rising = stands_out and min(steps) > 0 and len(steps) > 1
+    is_only_axis = _is_axis(cells) and not any(_is_axis(numbers(row)) for row in rows[1:])
+    if counts or is_rising or is_only_axis:
         raise InputError(
             f"Line {rows[0].line} of {name} could be column names or data. "
             "Say which, with --header or --no-header."
         )
     return False
+
+
+def _is_axis(cells: list[str]) -> bool:
+    """Return whether these are years in order, or whole numbers in even steps."""
+    if len(cells) < 2 or not all(map(str.isdigit, cells)):
+        return False
+    steps = {int(b) - int(a) for a, b in pairwise(cells)}
+    if min(steps) <= 0 <= max(steps):
+        return False
+    return all(int(cell) in _YEARS for cell in cells) or (len(steps) == 1 and len(cells) > 3)
 
 
 def _decimal_mark(rows: list[_Row], is_numeric: list[bool], separator: str, name: str) -> str:

@@ -257,7 +257,10 @@ def _describe(
     network, mapping = refiner.network, refiner.network.mapping
     partition = Partition.of_labels(refiner.runtime, network, labels, fit.n_clusters)
     statistics = partition.statistics(refiner.cuts, with_weights=True)
-    model, (graph_snr, feature_snr) = Model.estimate(fit.statistics), signal_to_noise(statistics)
+    model = Model.estimate(fit.statistics)
+    # A kNN graph is a function of the features, and so is no further evidence.
+    is_evidence = not (network.neighbors and network.n_columns)
+    graph_snr, feature_snr = signal_to_noise(statistics, with_graph=is_evidence)
     arrays = {
         "connectivity": statistics.connectivity,
         "objective": np.array(fit.objectives),

@@ -164,7 +164,7 @@ def _rule(
     )
 
 
-def signal_to_noise(statistics: Statistics) -> tuple[float, float]:
+def signal_to_noise(statistics: Statistics, *, with_graph: bool) -> tuple[float, float]:
     """Return the graph's ratio and the features', for the pair of clusters with the least sum.
 
     For clusters k and j they are sum_l n_l (sqrt Pi_kl - sqrt Pi_jl)^2 / 2, added over the layers,
@@ -173,6 +173,7 @@ def signal_to_noise(statistics: Statistics) -> tuple[float, float]:
     if len(statistics.sizes) == 1:
         return 0.0, 0.0
     graph = _squared_gaps(np.sqrt(statistics.links / np.maximum(statistics.sizes, 1)[:, None])) / 2
+    graph *= with_graph
     features = _squared_gaps(statistics.means) / (8 * statistics.variance)
     total = graph + features
     np.fill_diagonal(total, np.inf)

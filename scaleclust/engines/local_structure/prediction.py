@@ -1,12 +1,13 @@
 """The stored model, and what it makes of another point set."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from scaleclust.core.arrays import Array, block_bounds, even_bounds, stack
-from scaleclust.core.errors import InputError
+from scaleclust.core.errors import InputError, ScaleclustWarning
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.local_structure.classes import Classes
 from scaleclust.engines.local_structure.familiarity import Usual
@@ -21,9 +22,15 @@ from scaleclust.engines.local_structure.parameters import StructureParameters
 from scaleclust.engines.local_structure.position import Votes, ballot_of
 from scaleclust.engines.local_structure.structure import Calibration, Structure
 from scaleclust.neighbors.duplicates import require_defined
+from scaleclust.neighbors.kernels import Lists
 from scaleclust.neighbors.reference import Reference, vote_and_familiarity, wary
 from scaleclust.runtime import Blocks, Gather, Keep, Rows, Runtime
 from scaleclust.runtime.outputs import BlockArray
+
+_SAMPLED_RADII = 4096
+_USUAL_RADII = (0.01, 0.99)
+_MOST_UNUSUAL = 0.25
+"""A tolerance: the share of a point set that may lie on either side of the usual radii."""
 
 
 def stored_predictor(
@@ -33,6 +40,8 @@ def stored_predictor(
     runtime, rows, graph, _, _ = points
     if model.structure is not None:
         described = {"metric": graph.metric, "calibration_power": model.calibration.power}
+        if not model.structure.descriptor.scale_invariant:
+            described["radii"] = np.quantile(_radii(points), _USUAL_RADII).tolist()
         arrays = model.structure.arrays() | {"calibration_bias": model.calibration.bias}
         arrays |= model.usual.arrays() if model.usual else {}
         return arrays, {"structure": model.structure.model() | described}
@@ -59,9 +68,35 @@ def predict(
             f"This model tells classes by the shape of {size} neighbouring points, but X has "
             f"{points.graph.n_nodes} distinct row(s). Give the whole point set at once."
         )
+    if "radii" in described:
+        _warn_of_other_spacing(_radii(points), *described["radii"])
     calibration = Calibration(described["calibration_power"], fitted.arrays["calibration_bias"])
     usual = Usual.restore(fitted.arrays)
     return label(points, Model(n_classes, structure, calibration, usual=usual))
+
+
+def _radii(points: PointSet) -> Array:
+    """Return the radii of an even sample of the neighbourhoods."""
+    runtime, _, graph, descriptor, _ = points
+    step = graph.n_nodes // _SAMPLED_RADII + 1
+    return stack(runtime.map(_distances_at, graph.lists, step, descriptor.size - 2))
+
+
+def _distances_at(lists: Lists, step: int, rank: int) -> Array:
+    return lists.distances[::step, rank].copy()
+
+
+def _warn_of_other_spacing(radii: Array, least: float, most: float) -> None:
+    """A thinly sampled curve passes for ordinary noise, so only the whole set shows the fault."""
+    for side, share in (("wider", np.mean(radii > most)), ("narrower", np.mean(radii < least))):
+        if share > _MOST_UNUSUAL:
+            warnings.warn(
+                f"{share:.0%} of the neighbourhoods are {side} than nearly all that the model "
+                "learnt from, so the labels may be wrong. Fit on points of the same density and "
+                "units, or set scale_invariant=True.",
+                ScaleclustWarning,
+                stacklevel=2,
+            )
 
 
 def _by_position(runtime: Runtime, rows: Rows, fitted: Clustering, n_classes: int) -> Posterior:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
-from scaleclust.core.arrays import Array, Matrix, generator, group_by
+from scaleclust.core.arrays import Array, Matrix, even_bounds, generator, group_by, spans
 from scaleclust.engines.mixture import kernels
 from scaleclust.engines.mixture.densities import Densities, prepare
 from scaleclust.engines.mixture.frame import Frame
@@ -14,6 +15,8 @@ from scaleclust.engines.mixture.mixtures import Mixtures
 from scaleclust.engines.mixture.models import Model
 from scaleclust.kernels.kmeans import lowest_scores
 from scaleclust.neighbors.familiarity import Familiarity
+
+_PIECE_VALUES = 2**21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +98,36 @@ class FittedMixture:
         )
         return prepare(mixture, self.frame)
 
+    def departures(self, block: Matrix) -> Array:
+        """Return each row's squared distance from what the left-out columns held in training.
+
+        Each is measured in a typical column's spread, or in its own if that is greater.
+        """
+        fitted, dependent = self.fitted_columns, self.dependent_columns
+        squares, mean = np.zeros(block.shape[0]), self.means[0]
+        if len(fitted) == len(mean):
+            return squares
+        pooled = np.average(self.covariances, axis=0, weights=self.weights)
+        variances = pooled if pooled.ndim == 1 else pooled.diagonal()
+        units = np.full(len(mean), np.median(variances))
+        units[dependent] = np.maximum(units[dependent], variances @ self.loadings**2)
+        units[fitted] = np.inf
+        if sparse.issparse(block):
+            # Columns that were always zero may be too many to make dense.
+            is_unused = np.isfinite(units) & (mean == 0)
+            is_unused[dependent] = False
+            squares = sparse.csr_array(block, dtype=np.float64).power(2) @ (is_unused / units)
+            units[is_unused] = np.inf
+        (others,) = np.nonzero(np.isfinite(units))
+        height = max(_PIECE_VALUES // (len(others) + len(fitted)), 1)
+        for span in spans(even_bounds(len(squares), height)):
+            offsets = block[span][:, others] - mean[others]
+            if len(dependent):
+                explained = (block[span][:, fitted] - mean[fitted]) @ self.loadings
+                offsets[:, np.searchsorted(others, dependent)] -= explained
+            squares[span] += offsets**2 @ (1 / units[others])
+        return squares
+
     def scores(self, block: Matrix) -> Iterator[Array]:
         """Yield log(weight x density) as (outcomes, a few rows). Any noise is the last outcome."""
         for _, piece in self.frame.pieces(block):
@@ -127,7 +160,9 @@ def label_rows(
     best[(best == count) | (probability < threshold)] = -1
     if familiarity:
         # A row so far out that its distance overflows has no probability either.
-        probability = np.nan_to_num(probability * familiarity(np.log1p(np.concatenate(squares))))
+        with np.errstate(over="ignore"):
+            strangeness = np.log1p(np.concatenate(squares) + fitted.departures(block))
+        probability = np.nan_to_num(probability * familiarity(strangeness))
     return best, probability
 
 

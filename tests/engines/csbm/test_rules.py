@@ -127,3 +127,12 @@ def test_propagation_sums_the_powers_of_the_normalised_adjacency():
         (found,) = embeddings.propagated(runtime, network, Blocks([sample.X]), 16, 4)
     lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(exact, axis=1)
     assert np.mean((found[:, :4] * exact).sum(axis=1) / lengths) > 0.995
+
+
+def test_a_knn_graph_adds_nothing_to_the_error_bound():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(2, size=3000)
+    model = sc.ContextualSBM(n_clusters=2).fit(2 * np.eye(2)[truth] + rng.normal(size=(3000, 2)))
+    error = min(np.mean(model.labels_ != truth), np.mean(model.labels_ == truth))
+    assert model.snr_.graph == 0
+    assert 0.05 < error < model.error_bound_

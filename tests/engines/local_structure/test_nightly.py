@@ -188,3 +188,9 @@ def test_classes_are_the_same_only_if_their_values_are(places):
 
     assert sc.compare(fit(["a", "b", "c"]), fit(["a", "b", "d"]))["churn"] == pytest.approx(1 / 3)
     assert sc.compare(fit([2, 10, 7]), fit(["2", "10", "7"]))["churn"] == 0
+
+
+@pytest.mark.parametrize(("step", "unit", "side"), [(10, 1, "wider"), (1, 0.1, "narrower")])
+def test_points_of_another_spacing_get_a_warning(trained, scene, step, unit, side):
+    with pytest.warns(sc.ScaleclustWarning, match=f"are {side} than"):
+        trained.predict(scene[0][::step] * unit)

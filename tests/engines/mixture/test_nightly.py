@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import scaleclust as sc
@@ -112,3 +113,14 @@ def test_an_independent_binary_column_splits_no_cluster(share):
     flags = np.random.default_rng(1).random(len(y)) < share
     labels = sc.GaussianMixture().fit(np.c_[rows, flags]).labels_
     assert adjusted_rand_score(y, labels) > 0.99
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("column", [2, 3, 4], ids=["zero", "constant", "dependent"])
+def test_a_change_in_a_column_that_was_left_out_costs_confidence(column, convert):
+    rows = np.random.default_rng(0).normal(size=(600, 2)) + 20 * (np.arange(600) % 2)[:, None]
+    rows = np.c_[rows, np.zeros(600), np.full(600, 7), 1e3 * rows.sum(axis=1)]
+    model = sc.GaussianMixture(n_clusters=2, covariance_type="full").fit(convert(rows))
+    assert np.mean(model.predict_with_confidence(convert(rows))[1] > 0.9) > 0.97
+    rows[:, column] += 1e5
+    assert model.predict_with_confidence(convert(rows))[1].max() < 0.1
