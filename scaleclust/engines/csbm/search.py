@@ -68,7 +68,7 @@ def _merged(refiner: Refiner, starts: Starts, name: str, n_parts: int) -> Array:
 
 
 def _separation(fit: Fit) -> float:
-    return sum(signal_to_noise(fit.statistics))
+    return sum(signal_to_noise(fit.statistics, with_graph=True))
 
 
 @dataclass
