@@ -109,3 +109,13 @@ def test_a_mistake_is_named(parameters, inputs, message):
 def test_values_too_large_to_square_are_refused():
     with pytest.raises(sc.InputError, match="Rescale"):
         sc.GaussianMixture().fit(X * 1e200)
+
+
+def test_copies_that_raise_the_count_get_a_warning():
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(6000, 2)) + 8 * np.eye(2)[rng.integers(2, size=6000)]
+    copied = rows[:100].repeat(10, axis=0)
+    with pytest.warns(sc.ScaleclustWarning, match="occurs about 10 times"):
+        sc.GaussianMixture(covariance_type="EII").fit(copied)
+    sc.GaussianMixture(covariance_type="EII", n_clusters=2).fit(copied)
+    assert sc.GaussianMixture(covariance_type="EII").fit(rows.round(1)).n_clusters_ == 2
