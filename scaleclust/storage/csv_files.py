@@ -36,7 +36,12 @@ def csv_batches(file: Any, name: str, reading: Reading) -> Iterator[Batch]:
     filled = [n for n in names if n not in padding]
     roles = Roles.assign(filled, index, reading, name, is_named=layout.header is not None)
     for column in roles.features:
-        if not layout.is_numeric[position := names.index(column)]:
+        if not layout.examples[position := names.index(column)]:
+            raise InputError(
+                f"Column {column!r} of {name} is empty in its first rows. Fill it, or leave it "
+                "out by listing the others in --columns."
+            )
+        if not layout.is_numeric[position]:
             raise refuse_column(column, f"text such as {layout.examples[position]!r:.40}", name)
     numeric = {n for n, is_numeric in zip(names, layout.is_numeric, strict=True) if is_numeric}
     numeric = (numeric & {*roles.columns}) - {roles.beside.get(IDS)} | {*roles.features}

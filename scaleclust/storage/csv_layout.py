@@ -50,6 +50,8 @@ def find_layout(text: str, name: str, header: bool | None, decimal: str | None) 
     if not (rows := readings[separator]):
         raise InputError(f"{name} holds no rows.")
     width, is_numeric = _width(rows), _numeric_columns(rows)
+    if not any(is_numeric) and len(rows) == 1 and width > 1:
+        raise InputError(f"{name} has a header and no rows.")
     if not any(is_numeric):
         raise InputError(
             f"{name} has no column of numbers; line {rows[-1].line} holds "

@@ -75,7 +75,9 @@ def test_csv_as_people_save_it(text, tmp_path):
         ("400,410,420\n0.5,0.25,1.5\n0.75,2.5,3.5\n", "--header or --no-header"),
         ("x,y\n" + "1.5,2\n" * 8 + "12,16\n", "total of the others"),
         ('x,y\n"1,000.5",2\n"2,000.5",3\n', "such as '1,000.5'"),
-        ("x,y\n", "no column of numbers"),
+        ("x,y\n", "a header and no rows"),
+        ("x,y\na,b\n", "no column of numbers"),
+        ("x,y,z\n1,2.5,\n2,3.5,\n", "'z' .* is empty in its first rows"),
     ],
 )
 def test_csv_faults_are_named(text, message, tmp_path):
