@@ -39,7 +39,9 @@ class Densities:
         self.log_peaks = mixtures.log_peaks - mixtures.precision_diagonals @ frame.blur / 2
         self.bounds, self.is_diagonal = mixtures.bounds, mixtures.model.is_diagonal
         with np.errstate(divide="ignore"):
-            self.backgrounds = np.log(mixtures.noise_weights) - frame.log_volume
+            # With no noise the box may be flat, in a column that only a stray row varies.
+            log_volume = frame.log_volume if mixtures.noise_weights.any() else 0.0
+            self.backgrounds = np.log(mixtures.noise_weights) - log_volume
 
     def tiles(self, rows: Array) -> Iterator[tuple[slice, Array]]:
         """Yield log(weight x density) for a few rows at a time, as (components, rows)."""
