@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from json import dumps
+from textwrap import wrap
 from typing import Any
 
 from scaleclust.reports.summary import largest_clusters, sections, summarise
@@ -48,6 +49,10 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         noise = f", {summary['noise_rows']:,} of them noise" if summary["noise_rows"] else ""
         yield f"{path}: {summary['n_clusters']:,} clusters in {rows}{noise} ({summary['engine']})"
         yield from (f"failed a gate: {failure}" for failure in summary["failed_gates"])
+        if evidence := summary["diagnostics"].get("evidence"):
+            yield from wrap(f"One cluster holds most of the rows. {evidence}", 100)
+        if levels := summary["diagnostics"].get("levels"):
+            yield f"levels: {', '.join(f'{count:,}' for count in levels)} clusters"
         yield from _clusters(summary)
     for title, entries in sections(summary).items():
         yield from ("", title, *table_lines(entries))

@@ -51,7 +51,7 @@ def import_(
     show(output)
 
 
-def export(result: str, file: str, /, *, overwrite: bool = False) -> None:
+def export(result: str, file: str, /, *, levels: bool = False, overwrite: bool = False) -> None:
     """Write a result's ids, labels and confidence as a table.
 
     Parameters
@@ -60,12 +60,13 @@ def export(result: str, file: str, /, *, overwrite: bool = False) -> None:
         A stored fit or prediction.
     file
         A path that ends in .parquet, .csv or .tsv.
+    levels
+        Add the nested levels, from coarse to fine, as the columns level_0, level_1 and so on.
     overwrite
         Replace the file if it exists.
     """
     from scaleclust.storage.exporting import export_result
 
-    export_result(
-        StoredResult.open(Location.parse(result)), Location.parse(file), overwrite=overwrite
-    )
+    stored = StoredResult.open(Location.parse(result))
+    export_result(stored, Location.parse(file), overwrite=overwrite, levels=levels)
     print(file)

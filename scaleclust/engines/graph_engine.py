@@ -1,14 +1,17 @@
 """What the engines that cluster a neighbour graph share."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
 
-from scaleclust.core.arrays import stack
+from scaleclust.core.arrays import block_bounds, stack
+from scaleclust.core.parameters import checked_arguments
 from scaleclust.core.shape import Shape
 from scaleclust.engines.base import Engine, label_blocks
 from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.levels import Levels
 from scaleclust.engines.sequel import Start
 from scaleclust.lineage.matching import positions
 from scaleclust.neighbors.demand import graph_phases
@@ -16,9 +19,11 @@ from scaleclust.neighbors.duplicates import require_defined
 from scaleclust.neighbors.parameters import NeighborParameters
 from scaleclust.neighbors.reference import Reference, vote, wary
 from scaleclust.quality.survey import row_hashes
-from scaleclust.runtime import Rows, Runtime
+from scaleclust.runtime import Blocks, Rows, Runtime
 from scaleclust.runtime.forecast import Phase
 from scaleclust.runtime.outputs import BlockArray
+
+Counts = Annotated[list[Annotated[int, Field(ge=1)]], Field(min_length=1, max_length=64)]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -63,4 +68,26 @@ class GraphEngine(NeighborParameters, Engine):
                 runtime, rows, everyone, reference.space, start.labels, start.confidence
             )
         arrays = fresh.arrays | reference.arrays()
-        return replace(fresh, labels=start.labels, confidence=start.confidence, arrays=arrays)
+        continued = replace(fresh, labels=start.labels, confidence=start.confidence, arrays=arrays)
+        return Levels.restore(fresh).around(start.labels).added_to(continued)
+
+    @checked_arguments
+    def levels(self, counts: Counts | None = None) -> Any:
+        """Return int32 labels of shape (rows, levels), from coarse to fine and strictly nested.
+
+        By default these are up to 5 levels that the data support, with `labels_` among them.
+        Otherwise there is one for each of `counts`. Noise is -1 at every level.
+        """
+        if counts is None:
+            levels, ids = Levels.restore(self._clustering), self._run.record.lineage.label_ids
+        else:
+            with Runtime.start(self.engine_name) as runtime:
+                levels = self._levels_with(runtime, sorted(set(counts)))
+            ids = np.arange(max(counts), dtype=np.int32)
+        table, bounds = levels.padded_table(ids), block_bounds(len(levels.finest), 8)
+        blocks = Blocks.split(levels.finest, bounds).apply(table.__getitem__)
+        return self._per_row(BlockArray(blocks, bounds, np.int32, table.shape[1:]))
+
+    def _levels_with(self, runtime: Runtime, counts: list[int]) -> Levels:
+        """Return a level for each of the rising counts."""
+        raise NotImplementedError

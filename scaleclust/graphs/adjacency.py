@@ -140,6 +140,11 @@ def symmetrise(
     return assemble(runtime, parts, bounds, 2 * n_edges, mirror=aligned, add=repeats == "add")
 
 
+def symmetrised(edges: Edges, n_nodes: int) -> Csr:
+    """Return the undirected graph of edges that one process holds. Of repeats, the largest counts."""
+    return _merged_rows([edges], slice(0, n_nodes), mirror=True, add=False)
+
+
 def both_ways(runtime: Runtime, edges: Blocks, bounds: Array, n_edges: int) -> Blocks:
     """Send each direction of each edge to the block that it leaves."""
     nbytes = 2 * n_edges * _EDGE_BYTES

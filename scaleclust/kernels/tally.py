@@ -23,7 +23,7 @@ def tally(totals: Array, seen: Array, count: int, label: int, amount: float) -> 
 
     Unseen labels have a total of zero, so amounts must be positive. `seen` needs one spare slot.
     """
-    seen[count] = label
+    seen[np.uint64(count)] = label
     count += totals[label] == 0
     totals[label] += amount
     return count

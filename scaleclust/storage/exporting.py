@@ -27,22 +27,45 @@ class Labelled(NamedTuple):
 
     n_rows: int
     read: Callable[[slice], dict[str, Array]]
-    """Gives some rows' labels, confidence and any ids."""
+    """Gives some rows' labels, confidence, any ids and any further columns."""
     classes: list[Any] | None
     """What each label stands for, if not for itself."""
 
 
-def export_result(result: StoredResult, output: Location, *, overwrite: bool) -> None:
+def export_result(
+    result: StoredResult, output: Location, *, overwrite: bool, levels: bool = False
+) -> None:
     if "labels" not in result.attributes["arrays"]:
         raise InputError(f"{result.location} holds no labels. Export a fit or a prediction.")
     keep_apart(output, (result.location,))
     arrays = {n: result.array(n) for n in ("ids", "labels", "confidence") if result.has(n)}
-    rows = Labelled(
-        result.attributes["n_rows"],
-        lambda span: {name: result.read(array, span) for name, array in arrays.items()},
-        result.attributes["model"].get("label_values"),
-    )
+    level_columns = _level_reader(result) if levels else lambda *_: {}
+
+    def read(span: slice) -> dict[str, Array]:
+        part = {name: result.read(array, span) for name, array in arrays.items()}
+        return part | level_columns(span, part["labels"])
+
+    classes = result.attributes["model"].get("label_values")
+    rows = Labelled(result.attributes["n_rows"], read, classes)
     export_rows(rows, output, restrictions_of([result.location]), overwrite=overwrite)
+
+
+def _level_reader(result: StoredResult) -> Callable[[slice, Array], dict[str, Array]]:
+    """Return a function that gives some rows' levels, one of which is their labels."""
+    if not result.has("level_table"):
+        raise InputError(
+            f"{result.location} holds no levels. A fit of the forest or linkage has them, and "
+            "`scaleclust cut` adds them to one from an earlier release."
+        )
+    table = np.pad(result.values("level_table"), ((0, 1), (0, 0)), constant_values=-1)
+    finest, labels_level = result.array("finest_level"), result.attributes["model"]["labels_level"]
+
+    def read(span: slice, labels: Array) -> dict[str, Array]:
+        columns = table.T[:, result.read(finest, span)]
+        columns[labels_level] = labels
+        return {f"level_{number}": column for number, column in enumerate(columns)}
+
+    return read
 
 
 def check_table_output(output: Location, *, overwrite: bool) -> None:
@@ -80,11 +103,11 @@ def _tables(rows: Labelled) -> Iterator[Any]:
     classes = rows.classes
     for span in spans(even_bounds(rows.n_rows, _PART_ROWS)):
         part = rows.read(span)
-        ids, labels = part.get("ids", np.arange(span.start, span.stop)), part["labels"]
+        ids, labels = part.pop("ids", np.arange(span.start, span.stop)), part.pop("labels")
         if classes:
             labels = pa.array(classes).take(pa.array(labels, mask=labels < 0))
         ids = ids if ids.dtype.kind in "iu" else ids.astype(object)
-        yield pa.table({"id": ids, "label": labels, "confidence": part["confidence"]})
+        yield pa.table({"id": ids, "label": labels} | part)
 
 
 def _defused(table: Any) -> Any:

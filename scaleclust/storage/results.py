@@ -18,7 +18,7 @@ from scaleclust.storage.location import Location, explained
 from scaleclust.storage.migrations import upgraded
 from scaleclust.storage.publishing import MARK, ROOT
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def create_array(

@@ -4,15 +4,13 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.events import advance
-from scaleclust.engines.forest.graph_kernels import contracted_edges
 from scaleclust.graphs.adjacency import Adjacency, assemble
 from scaleclust.graphs.kernels import Csr, Edges
+from scaleclust.graphs.potts_kernels import contracted
 from scaleclust.runtime import Gather, Keep, Runtime
 
 BLOCK_ENTRIES = 4_000_000
 """Contracted blocks are joined while they have no more entries than this together."""
-# Enough for any graph that the search makes exactly, at the default number of neighbours.
-_SMALL_SHARE = 1 / 8
 
 
 def contract(
@@ -40,13 +38,6 @@ def contract(
     return assemble(runtime, edges.joined(cuts), bounds, sum(counts), mirror=False, add=True)
 
 
-def joined_if_small(runtime: Runtime, adjacency: Adjacency) -> Adjacency:
-    """Return a small graph as one block, since where blocks end depends on the rows' order."""
-    if len(adjacency.blocks) == 1 or adjacency.entries.sum() > _SMALL_SHARE * BLOCK_ENTRIES:
-        return adjacency
-    return contract(runtime, adjacency, np.arange(adjacency.n_nodes, dtype=np.int32))
-
-
 def _runs(counts: list[int], least: int) -> list[int]:
     cuts, entries = [0], 0
     for block, count in enumerate(counts):
@@ -59,7 +50,8 @@ def _runs(counts: list[int], least: int) -> list[int]:
 
 def _contract_block(block: Csr, group: Array) -> tuple[Edges, int]:
     names, local = np.unique(group, return_inverse=True)
-    order = np.argsort(local[: len(block.indptr) - 1], kind="stable")
-    edges = contracted_edges(block, local.astype(np.int32), names.astype(np.int32), order)
+    rows = contracted(block, local.astype(np.int32))
+    names = names.astype(np.int32)
+    edges = Edges(np.repeat(names, np.diff(rows.indptr)), names[rows.columns], rows.weights)
     advance(edges=len(block.columns))
     return edges, len(edges.weights)

@@ -12,6 +12,7 @@ from scaleclust.core.pictures import Picture
 from scaleclust.core.shape import Shape
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.engines.levels import Levels
 from scaleclust.engines.sequel import Start
 from scaleclust.neighbors.demand import list_bytes, reference_bytes
 from scaleclust.quality.agreement import Overlaps
@@ -84,13 +85,25 @@ class BayesianSpanningForest(GraphEngine):
     def cut(self, n_clusters: int | None = None, *, resolution: float | None = None) -> Self:
         """Return what a fit with these settings would give, with no neighbour search."""
         from scaleclust.engines.forest import algorithm
+        from scaleclust.engines.forest.decide import Request
 
         changes: dict[str, Any] = {"n_clusters": n_clusters}
         if resolution is not None:
             changes["resolution"] = resolution
-        return self._derive(
-            changes, lambda settings, runtime: algorithm.recut(runtime, self._clustering, settings)
-        )
+
+        def recut(settings: Self, runtime: Runtime) -> Clustering:
+            request = Request(settings.n_clusters, settings.resolution, settings.min_cluster_size)
+            return algorithm.recut(runtime, self._clustering, request)
+
+        return self._derive(changes, recut)
+
+    def _levels_with(self, runtime: Runtime, counts: list[int]) -> Levels:
+        from scaleclust.engines.forest import algorithm
+        from scaleclust.engines.forest.decide import Request
+
+        smallest = self._origin.parameters["min_cluster_size"]
+        request = Request(counts[-1], 1.0, smallest, tuple(counts[-2::-1]))
+        return Levels.restore(algorithm.recut(runtime, self._clustering, request).finished(runtime))
 
     @property
     def escape_(self) -> Array:
@@ -117,8 +130,9 @@ class BayesianSpanningForest(GraphEngine):
         n_draws
             How many partitions to draw.
         root_weight
-            q, where a node's root weight is q times its degree. A draw has about n q more trees
-            than the graph has separate parts. By default n q is a tenth of `n_clusters_`.
+            q, where a node's root weight is q times its degree. A draw then has about n q more
+            trees than the graph has components. By default the draws are conditioned on the
+            clusters: the more confident half of each is contracted to one node, with q = 1.
         random_state
             The seed. By default the fit's.
         """

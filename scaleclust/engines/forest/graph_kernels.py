@@ -3,7 +3,7 @@
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.graphs.kernels import Csr, Edges
+from scaleclust.graphs.kernels import Csr
 from scaleclust.kernels.jit import kernel
 from scaleclust.kernels.tally import TopFew, keep_top, tally, tally_shares
 
@@ -12,85 +12,45 @@ _LARGEST_EXPONENT = 30
 
 
 @kernel
-def gaussian_weights(lengths: Csr, bandwidths: Array, heights: Array, sharpness: float) -> Array:
+def gaussian_weights(
+    lengths: Csr, bandwidths: Array, heights: Array, sharpness: float, least_square: float
+) -> Array:
     weights = np.empty_like(lengths.weights)
+    least, most = np.float32(least_square), np.float32(_LARGEST_EXPONENT / sharpness)
     for row in range(len(lengths.indptr) - 1):
         for entry in range(lengths.indptr[row], lengths.indptr[row + 1]):
             column, length = lengths.columns[entry], lengths.weights[entry]
-            exponent = (
-                np.float32(sharpness) * length * length / (bandwidths[row] * bandwidths[column])
-            )
-            height = heights[row] * heights[column]
-            weights[entry] = height * np.exp(-min(exponent, np.float32(_LARGEST_EXPONENT)))
+            square = length * length / (bandwidths[row] * bandwidths[column])
+            exponent = np.float32(sharpness) * min(max(square, least), most)
+            weights[entry] = heights[row] * heights[column] * np.exp(-exponent)
     return weights
 
 
 @kernel
-def group_nodes(block: Csr, order: Array, most_nodes: int, sweeps: int) -> Array:
-    """Move each node to the small group with the most weight to it per square root of its size.
-
-    A node whose weight lies mostly outside the block stays alone, to be merged once blocks join.
-    """
+def is_held_inside(block: Csr) -> Array:
+    """Return which nodes have at least half of their weight within the block."""
     indptr, columns, weights = block
-    n_nodes = len(order)
-    group, sizes = np.arange(n_nodes).astype(np.int32), np.ones(n_nodes, np.int32)
-    for node in range(n_nodes):
-        balance = 0.0
+    out = np.empty(len(indptr) - 1, np.bool_)
+    for node in range(len(out)):
+        balance = np.float32(0)
         for entry in range(indptr[node], indptr[node + 1]):
-            balance += weights[entry] if columns[entry] < n_nodes else -weights[entry]
-        if balance < 0:
-            sizes[node] = most_nodes + 1
-    discount = 1 / np.sqrt(np.maximum(np.arange(most_nodes + 2), 1))
-    discount[most_nodes:] = 0
-    totals, seen = np.zeros(n_nodes), np.empty(n_nodes + 1, np.int32)
-    for _ in range(sweeps):
-        for node in order:
-            best = group[node]
-            if sizes[best] > most_nodes:
-                continue
-            count = 0
-            for entry in range(indptr[node], indptr[node + 1]):
-                if columns[entry] < n_nodes:
-                    count = tally(totals, seen, count, group[columns[entry]], weights[entry])
-            sizes[best] -= 1
-            best_pull = totals[best] * discount[sizes[best]]
-            for index in range(count):
-                other = seen[index]
-                pull, totals[other] = totals[other] * discount[sizes[other]], 0
-                if pull > best_pull:
-                    best, best_pull = other, pull
-            group[node] = best
-            sizes[best] += 1
-    return group
+            balance += weights[entry] if columns[entry] < len(out) else -weights[entry]
+        out[node] = balance >= 0
+    return out
 
 
 @kernel
-def contracted_edges(block: Csr, group: Array, names: Array, order: Array) -> Edges:
-    """Return the summed edges between groups, where `group` numbers the columns' groups from 0.
-
-    `names` gives each group's number in the whole graph, and `order` sorts the rows by group.
-    """
+def leaves_after_moves(block: Csr, leaves: Array, before: Array, after: Array) -> Array:
+    """Give each node whose label changed the leaf of its closest neighbour that had that label."""
     indptr, columns, weights = block
-    sources, targets = np.empty(len(columns), np.int32), np.empty(len(columns), np.int32)
-    sums = np.empty(len(columns), np.float32)
-    totals, seen = np.zeros(len(names)), np.empty(len(names) + 1, np.int32)
-    size = count = 0
-    for position in range(len(order)):
-        node = order[position]
-        for entry in range(indptr[node], indptr[node + 1]):
-            count = tally(totals, seen, count, group[columns[entry]], weights[entry])
-        if position + 1 == len(order) or group[order[position + 1]] != group[node]:
-            for index in range(count):
-                other = seen[index]
-                sources[size], targets[size], sums[size] = (
-                    names[group[node]],
-                    names[other],
-                    totals[other],
-                )
-                size += other != group[node]
-                totals[other] = 0
-            count = 0
-    return Edges(sources[:size].copy(), targets[:size].copy(), sums[:size].copy())
+    out = leaves[: len(indptr) - 1].copy()
+    for node in range(len(out)):
+        if after[node] != before[node]:
+            heaviest = 0.0
+            for entry in range(indptr[node], indptr[node + 1]):
+                if before[columns[entry]] == after[node] and weights[entry] > heaviest:
+                    out[node], heaviest = leaves[columns[entry]], weights[entry]
+    return out
 
 
 @kernel
@@ -119,12 +79,15 @@ def membership_step(
 
 
 @kernel
-def crossing_shares(block: Csr, labels: Array) -> Array:
-    """Return the share of each node's edges that lead to another label."""
-    shares = np.zeros(len(block.indptr) - 1, np.float32)
-    for row in range(len(shares)):
-        start, stop, crossing = block.indptr[row], block.indptr[row + 1], 0
-        for entry in range(start, stop):
-            crossing += labels[block.columns[entry]] != labels[row]
-        shares[row] = crossing / max(stop - start, 1)
-    return shares
+def mean_in_own_cluster(block: Csr, labels: Array, values: Array) -> Array:
+    """Return the weighted mean of the neighbours' values, where other clusters count as 0."""
+    indptr, columns, weights = block
+    means = np.empty(len(indptr) - 1, np.float32)
+    for node in range(len(means)):
+        total = degree = 0.0
+        for entry in range(indptr[node], indptr[node + 1]):
+            column, weight = columns[entry], weights[entry]
+            total += weight * values[column] * (labels[column] == labels[node])
+            degree += weight
+        means[node] = total / degree
+    return means

@@ -1,4 +1,4 @@
-"""From a cut of the tree to each node's label and root-membership probabilities."""
+"""Root-membership probabilities, given the labels."""
 
 import numpy as np
 
@@ -9,9 +9,6 @@ from scaleclust.graphs.adjacency import Adjacency
 from scaleclust.graphs.kernels import Csr
 from scaleclust.kernels.tally import TopFew
 from scaleclust.runtime import Runtime
-
-_VOTES = 3
-_MOST_VOTES = 30
 
 
 def one_hot(labels: Array) -> TopFew:
@@ -41,32 +38,6 @@ def solve_memberships(
         for result, span in zip(results, spans(adjacency.bounds), strict=True):
             current.labels[span], current.shares[span] = result
     return current
-
-
-def refine(
-    runtime: Runtime,
-    adjacency: Adjacency,
-    start: Array,
-    is_stray: Array,
-    counts: Array,
-    least_rows: int,
-) -> Array:
-    """Let each node take the label with the most weight around it. Strays start with none."""
-    labels = np.where(is_stray, np.int32(-1), start)
-    for sweep in range(_MOST_VOTES):
-        voted = solve_memberships(runtime, adjacency, one_hot(labels), 0.0, 1, 1).labels[:, 0]
-        voted = np.where(voted < 0, labels, voted)
-        changed, labels = (voted != labels) & (sweep + 1 < _VOTES or labels < 0), voted
-        if not changed.any():
-            break
-    labels = np.where(labels < 0, start, labels)
-    # A cluster that the votes have shrunk too far gets its own nodes back.
-    while True:
-        is_short = np.bincount(labels, counts, start.max() + 1) < least_rows
-        returning = ~is_stray & is_short[start] & (labels != start)
-        if not returning.any():
-            return labels
-        labels[returning] = start[returning]
 
 
 def _step(block: Csr, current: TopFew, roots: TopFew, settings: tuple[float, int, int]) -> TopFew:

@@ -1,4 +1,4 @@
-"""Average-linkage merging of the groups of one block."""
+"""Kernels that merge the nodes of a graph that one process holds."""
 
 from typing import NamedTuple
 
@@ -7,18 +7,9 @@ import numpy as np
 from scaleclust.core.arrays import Array
 from scaleclust.graphs.kernels import Csr
 from scaleclust.kernels.jit import inline_kernel, kernel
+from scaleclust.kernels.partitions import renumbered
 from scaleclust.kernels.tally import tally
 from scaleclust.kernels.trees import find
-
-
-class Merges(NamedTuple):
-    """Merge i makes item n + i, where the n groups are items 0 to n - 1."""
-
-    children: Array
-    cuts: Array
-    """The weight between the two children."""
-    boundaries: Array
-    """The weight from the new item to everything else."""
 
 
 class _Groups(NamedTuple):
@@ -29,29 +20,23 @@ class _Groups(NamedTuple):
     next_row: Array
     last_row: Array
     parent: Array
-    volumes: Array
-    outside: Array
-    """The weight to the halo."""
-    is_waiting: Array
+    masses: Array
     totals: Array
     seen: Array
 
 
 @kernel
-def _best_partner(groups: _Groups, group: int) -> tuple[int, float, float]:
-    """Tidy a group's edges. Return its best partner or -1, their cut, and its in-block weight."""
+def _best_partner(groups: _Groups, group: int) -> tuple[int, float]:
+    """Tidy a group's edges. Return its best partner or -1, and their cut."""
     (indptr, columns, weights), totals, seen = groups.block, groups.totals, groups.seen
     count, row = 0, group
     while row >= 0:
         for entry in range(indptr[row], groups.stops[row]):
-            if columns[entry] >= len(totals):
-                groups.outside[group] += weights[entry]
-                continue
             other = find(groups.parent, columns[entry])
             if other != group:
                 count = tally(totals, seen, count, other, weights[entry])
         row = groups.next_row[row]
-    best, best_pull, cut, inside = -1, 0.0, 0.0, 0.0
+    best, best_pull, cut = -1, 0.0, 0.0
     row, entry = group, indptr[group]
     for index in range(count):
         other = seen[index]
@@ -60,11 +45,11 @@ def _best_partner(groups: _Groups, group: int) -> tuple[int, float, float]:
             groups.stops[row], row = entry, groups.next_row[row]
             entry = indptr[row]
         columns[entry], weights[entry] = other, weight
-        entry, inside = entry + 1, inside + weight
-        if weight > best_pull * groups.volumes[other] and not groups.is_waiting[other]:
-            best, best_pull, cut = other, weight / groups.volumes[other], weight
+        entry += 1
+        if weight > best_pull * groups.masses[other]:
+            best, best_pull, cut = other, weight / groups.masses[other], weight
     groups.stops[row], groups.next_row[row], groups.last_row[group] = entry, -1, row
-    return best, cut, inside
+    return best, cut
 
 
 @inline_kernel
@@ -79,52 +64,81 @@ def _set_priority(tournament: Array, priorities: Array, group: int, priority: fl
 
 
 @kernel
-def merge_groups(block: Csr, volumes: Array, most_merges: int) -> Merges:
-    """Merge the pair with the highest cut / (volume * volume), again and again. Spoils its inputs.
+def average_linkage(block: Csr, masses: Array) -> tuple[Array, Array]:
+    """Merge the pair with the highest cut / (mass * mass), while any has an edge. Spoils its inputs.
 
-    No merge raises that linkage for a third group, so a stored priority is an upper bound, and is
-    checked only when it leads. A group tied more to the halo than to the block waits.
+    Return each merge's children and cut. No merge raises that linkage for a third group, so a
+    stored priority is an upper bound, and is checked only when it leads.
     """
-    n = len(volumes)
+    n = len(masses)
     groups = _Groups(
-        *(
-            block,
-            block.indptr[1:].copy(),
-            np.full(n, -1),
-            np.arange(n),
-            np.arange(n).astype(np.int32),
-        ),
-        *(volumes, np.zeros(n), np.zeros(n, np.bool_), np.zeros(n), np.empty(n + 1, np.int32)),
+        block=block,
+        stops=block.indptr[1:].copy(),
+        next_row=np.full(n, -1),
+        last_row=np.arange(n),
+        parent=np.arange(n).astype(np.int32),
+        masses=masses,
+        totals=np.zeros(n),
+        seen=np.empty(n + 1, np.int32),
     )
-    merges = Merges(
-        np.empty((most_merges, 2), np.int32), np.empty(most_merges), np.empty(most_merges)
-    )
+    children, cuts = np.empty((n - 1, 2), np.int32), np.empty(n - 1)
     priorities, tournament = np.full(n, np.inf), np.arange(2 * n) % n
     for slot in range(n - 1, 0, -1):
         tournament[slot] = tournament[2 * slot]
     item, done = np.arange(n), 0
-    while done < most_merges and priorities[tournament[1]] > 0:
+    while priorities[tournament[1]] > 0:
         group = tournament[1]
-        partner, cut, inside = _best_partner(groups, group)
-        if item[group] >= n:
-            merges.boundaries[item[group] - n] = inside + groups.outside[group]
-        groups.is_waiting[group] = groups.outside[group] > inside
-        if partner < 0 or groups.is_waiting[group]:
+        partner, cut = _best_partner(groups, group)
+        if partner < 0:
             _set_priority(tournament, priorities, group, 0.0)
             continue
-        _set_priority(tournament, priorities, group, cut / (volumes[group] * volumes[partner]))
+        _set_priority(tournament, priorities, group, cut / (masses[group] * masses[partner]))
         # Rounding may rank the same pair from the partner's side a little higher.
         if tournament[1] != group and (
             tournament[1] != partner or priorities[partner] > 1.000001 * priorities[group]
         ):
             continue
-        merges.children[done, 0], merges.children[done, 1] = item[group], item[partner]
-        merges.cuts[done], item[group], done = cut, n + done, done + 1
+        children[done, 0], children[done, 1] = item[group], item[partner]
+        cuts[done], item[group], done = cut, n + done, done + 1
         groups.parent[partner], groups.next_row[groups.last_row[group]] = group, partner
-        volumes[group] += volumes[partner]
-        groups.outside[group] += groups.outside[partner]
+        masses[group] += masses[partner]
         _set_priority(tournament, priorities, partner, 0.0)
         _set_priority(tournament, priorities, group, np.inf)
-        if done == most_merges:
-            merges.boundaries[done - 1] = _best_partner(groups, group)[2] + groups.outside[group]
-    return Merges(merges.children[:done], merges.cuts[:done], merges.boundaries[:done])
+    return children[:done], cuts[:done]
+
+
+@kernel
+def first_leaves(children: Array, n_leaves: int) -> Array:
+    """Return a leaf under each item."""
+    leaves = np.arange(n_leaves + len(children))
+    for merge in range(len(children)):
+        leaves[n_leaves + merge] = leaves[children[merge, 0]]
+    return leaves
+
+
+@kernel
+def best_partners(block: Csr, masses: Array) -> tuple[Array, Array]:
+    """Return each node's neighbour of highest weight per mass, or -1, and the weight between."""
+    indptr, columns, weights = block
+    partners, cuts = np.full(len(masses), -1, np.int32), np.zeros(len(masses))
+    for node in range(len(masses)):
+        highest = 0.0
+        for entry in range(indptr[node], indptr[node + 1]):
+            linkage = weights[entry] / masses[columns[entry]]
+            if linkage > highest:
+                partners[node], cuts[node], highest = columns[entry], weights[entry], linkage
+    return partners, cuts
+
+
+@kernel
+def joined(pairs: Array, rows: Array, enough_rows: float, most_merges: int) -> Array:
+    """Join pairs in their order, unless both sides have enough rows. Return each node's group."""
+    parents, rows = np.arange(len(rows)).astype(np.int32), rows.copy()
+    for pair in pairs:
+        left, right = find(parents, pair[0]), find(parents, pair[1])
+        if left != right and most_merges > 0 and min(rows[left], rows[right]) < enough_rows:
+            parents[left], rows[right] = right, rows[left] + rows[right]
+            most_merges -= 1
+    for node in range(len(parents)):
+        parents[node] = find(parents, node)
+    return renumbered(parents)

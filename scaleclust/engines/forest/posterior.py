@@ -4,20 +4,22 @@ import math
 
 import numpy as np
 
+from scaleclust.core.arrays import Array
 from scaleclust.core.pictures import MergeTree, Picture
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.forest.algorithm import stored_graph
 from scaleclust.engines.forest.contraction import contract
 from scaleclust.engines.forest.draws import PartitionDraws, draw_partitions
 from scaleclust.engines.forest.membership import one_hot, solve_memberships
+from scaleclust.engines.forest.tree import Tree
 from scaleclust.engines.forest.weights import weigh
+from scaleclust.kernels.partitions import renumbered
 from scaleclust.kernels.tally import TopFew
-from scaleclust.kernels.trees import subtree_sums
 from scaleclust.runtime import Runtime
 
 # Joining the blocks holds the edges as a list twice and as rows twice.
 _BYTES_PER_NEIGHBOR = 64
-_EXTRA_TREES_PER_CLUSTER = 0.1
+_EXTRA_TREES = 0.1
 
 
 def sample(
@@ -29,14 +31,30 @@ def sample(
         "A draw walks the whole graph, and",
         "root_memberships gives the draws' marginals at any size.",
     )
-    if root_weight is None:
-        # The walks then take about ten steps a node, however many clusters there are.
-        root_weight = _EXTRA_TREES_PER_CLUSTER * len(fitted.cluster_ids) / graph.n_nodes
     adjacency = weigh(runtime, graph).adjacency
+    group, root_weights = np.arange(graph.n_nodes, dtype=np.int32), adjacency.degrees.copy()
+    if root_weight is None:
+        group, is_core = _cores_contracted(fitted)
+        # Only a component with no core needs a root elsewhere.
+        root_weights[~is_core] *= _EXTRA_TREES / graph.n_nodes
+    else:
+        root_weights *= root_weight
     with runtime.stage("join"):
-        whole = contract(runtime, adjacency, np.arange(graph.n_nodes, dtype=np.int32))
-    root_weights = root_weight * whole.degrees
-    return draw_partitions(runtime, whole.blocks, root_weights, graph.node_of_row, n_draws, seed)
+        whole = contract(runtime, adjacency, group)
+    root_weights = np.bincount(group, root_weights)
+    return draw_partitions(
+        runtime, whole.blocks, root_weights, group[graph.node_of_row], n_draws, seed
+    )
+
+
+def _cores_contracted(fitted: Clustering) -> tuple[Array, Array]:
+    """Group the more confident half of each cluster's nodes. Also return which those are."""
+    first_rows = stored_graph(fitted).first_rows()
+    labels, confidence = fitted.labels[first_rows], fitted.confidence[first_rows]
+    sizes, order = np.bincount(labels), np.lexsort((confidence, labels))
+    middles = np.cumsum(sizes) - (sizes + 1) // 2
+    is_core = confidence >= confidence[order[middles[labels]]]
+    return renumbered(np.where(is_core, labels, len(sizes) + np.arange(len(labels)))), is_core
 
 
 def memberships(
@@ -55,11 +73,8 @@ def merge_tree(fitted: Clustering) -> list[Picture]:
     """Two groups have even odds of being one tree when the root weight is their normalised cut."""
     if "tree_children" not in fitted.arrays:
         return []
-    children, cuts, volumes, leaf_of_node = (
-        fitted.arrays[f"tree_{name}"]
-        for name in ("children", "cuts", "leaf_volumes", "leaf_of_node")
-    )
-    weights = cuts * (1 / subtree_sums(children, volumes)[children]).sum(axis=1)
+    tree = Tree.restore(fitted.arrays)
+    weights = tree.normalised_cuts()
     heights = -np.log10(np.maximum(weights, weights.min(initial=1, where=weights > 0) / 10))
-    leaves = leaf_of_node[stored_graph(fitted).node_of_row]
-    return [MergeTree("Merge tree", "-log10 of the root weight", children, heights, leaves)]
+    leaves = fitted.arrays["tree_leaf_of_node"][stored_graph(fitted).node_of_row]
+    return [MergeTree("Merge tree", "-log10 of the root weight", tree.children, heights, leaves)]

@@ -4,11 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import betaincinv
 
 from scaleclust.core.arrays import Array, stack
 from scaleclust.core.events import advance
+from scaleclust.engines.forest import defaults
 from scaleclust.engines.forest.graph_kernels import gaussian_weights
-from scaleclust.graphs.adjacency import Adjacency, symmetrise
+from scaleclust.graphs.adjacency import Adjacency, symmetrise, symmetrised
 from scaleclust.graphs.kernels import Csr, Edges, row_sums
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Lists
@@ -16,6 +18,8 @@ from scaleclust.neighbors.metrics import as_lengths
 from scaleclust.runtime import Gather, Keep, Runtime
 
 _MOST_DIMENSIONS = 100.0
+_SAMPLED_NODES = 2**16
+# These keep the weights within float32.
 _BANDWIDTH_RANGE = 10.0
 _NARROWEST = 1e-9
 
@@ -27,34 +31,38 @@ class WeightedGraph(NamedTuple):
     """The intrinsic dimension."""
 
 
+class _Kernel(NamedTuple):
+    unit: float
+    """The median bandwidth, in which lengths are measured."""
+    bandwidths: Array
+    heights: Array
+    dimension: float
+    shortest: float
+    """The usual distance to the nearest neighbour, in bandwidths."""
+
+
 def weigh(runtime: Runtime, graph: NeighborGraph) -> WeightedGraph:
     """Return w_ij = u_i u_j exp(-c d_ij^2 / (s_i s_j)) on every edge of the symmetrised graph.
 
     s_i is the RMS distance to a node's neighbours. u_i is the Gaussian's normaliser, s_i^-dim,
     which makes density valleys cheap to cut. It is tempered, or in many dimensions it would drown
-    all else.
+    all else. No edge counts as shorter than a usual nearest neighbour's, or near copies would hold
+    most of the weight.
     """
     with runtime.stage("weights"):
-        bandwidths, log_ratios, n_ratios = zip(
-            *runtime.map(_scales, graph.lists, graph.metric), strict=True
-        )
-        # Levina and Bickel's estimate.
-        dimension = float(np.clip(sum(n_ratios) / max(sum(log_ratios), 1e-9), 1, _MOST_DIMENSIONS))
-        bandwidths = stack(bandwidths)
-        unit = np.median(bandwidths[bandwidths > 0]) if bandwidths.any() else np.float32(1)
-        bandwidths = np.maximum(bandwidths / unit, np.float32(_NARROWEST))
-        tempering = float(np.clip(16 / dimension, 2, 4))
-        heights = np.clip(bandwidths, 1 / _BANDWIDTH_RANGE, _BANDWIDTH_RANGE) ** (-tempering / 2)
+        step = graph.n_nodes // _SAMPLED_NODES + 1
+        scales = runtime.map(_scales, graph.lists, graph.metric, step)
+        bandwidths, ratios = map(stack, zip(*scales, strict=True))
+        del scales
+        unit, bandwidths, heights, dimension, shortest = _kernel(bandwidths, ratios, graph.width)
         heights *= np.sqrt(graph.counts, dtype=np.float32)
 
         edges = graph.lists.apply(_edges, graph.first_nodes, graph.metric, unit)
         n_edges = graph.n_nodes * graph.width
         lengths = symmetrise(runtime, edges, graph.bounds, n_edges, repeats="largest", aligned=True)
-        # In few dimensions the farthest neighbours are several times as far as the nearest.
-        sharpness = 1 + 2 / dimension
         blocks, degrees = runtime.run(
             _weigh_block,
-            *(lengths.blocks, lengths.local(bandwidths), lengths.local(heights), sharpness),
+            *(lengths.blocks, lengths.local(bandwidths), lengths.local(heights), shortest),
             into=(Keep(8 * lengths.entries.sum()), Gather()),
         )
     return WeightedGraph(
@@ -62,17 +70,40 @@ def weigh(runtime: Runtime, graph: NeighborGraph) -> WeightedGraph:
     )
 
 
-def _scales(lists: Lists, metric: str) -> tuple[Array, float, int]:
-    """Return each node's bandwidth, and the sum and count of log(r_k / r_j) over j < k."""
+def weigh_lists(lists: Lists) -> tuple[Csr, float]:
+    """Return the weights and the intrinsic dimension of a small Euclidean graph, in one process."""
+    n_nodes, width = lists.nodes.shape
+    kernel = _kernel(*_scales(lists, "euclidean", 1), width)
+    lengths = symmetrised(_edges(lists, 0, "euclidean", kernel.unit), n_nodes)
+    weights, _ = _weigh_block(lengths, kernel.bandwidths, kernel.heights, kernel.shortest)
+    return weights, kernel.dimension
+
+
+def _scales(lists: Lists, metric: str, step: int) -> tuple[Array, Array]:
+    """Return each node's bandwidth, and for some the middle neighbour's distance over the last's."""
     radii = as_lengths(metric, lists.distances)
-    if not radii.size:
-        return np.ones(len(radii), np.float32), 0.0, 0
     farthest = radii[:, -1:]
     shares = radii / np.where(farthest > 0, farthest, 1)
     bandwidths = farthest[:, 0] * np.sqrt(np.einsum("ij,ij->i", shares, shares) / shares.shape[1])
-    inner = shares[:, :-1]
-    log_ratios = np.log(np.where(inner > 0, inner, 1))
-    return bandwidths, -float(log_ratios.sum(dtype=np.float64)), int(np.count_nonzero(inner))
+    return bandwidths, shares[::step, (shares.shape[1] - 1) // 2].copy()
+
+
+def _kernel(bandwidths: Array, ratios: Array, width: int) -> _Kernel:
+    dimension = _dimension(ratios, width)
+    unit = np.median(bandwidths[bandwidths > 0]) if bandwidths.any() else np.float32(1)
+    bandwidths = np.maximum(bandwidths / unit, np.float32(_NARROWEST))
+    tempering = defaults.TEMPERING / max(dimension, 2)
+    heights = np.clip(bandwidths, 1 / _BANDWIDTH_RANGE, _BANDWIDTH_RANGE) ** (-tempering / 2)
+    return _Kernel(unit, bandwidths, heights, dimension, width ** (-1 / dimension))
+
+
+def _dimension(ratios: Array, width: int) -> float:
+    """(r_j / r_k)^d has the law Beta(j, k - j). Its median at j = k / 2 ignores near copies."""
+    middle, median = (width + 1) // 2, float(np.median(ratios))
+    if median in (0, 1):
+        return _MOST_DIMENSIONS if median else 1.0
+    dimension = np.log(betaincinv(middle, width - middle, 0.5)) / np.log(median)
+    return float(np.clip(dimension, 1, _MOST_DIMENSIONS))
 
 
 def _edges(lists: Lists, first_node: int, metric: str, unit: float) -> Edges:
@@ -82,8 +113,9 @@ def _edges(lists: Lists, first_node: int, metric: str, unit: float) -> Edges:
 
 
 def _weigh_block(
-    lengths: Csr, bandwidths: Array, heights: Array, sharpness: float
+    lengths: Csr, bandwidths: Array, heights: Array, shortest: float
 ) -> tuple[Csr, Array]:
-    block = lengths._replace(weights=gaussian_weights(lengths, bandwidths, heights, sharpness))
+    weights = gaussian_weights(lengths, bandwidths, heights, defaults.SHARPNESS, shortest**2)
+    block = lengths._replace(weights=weights)
     advance(edges=len(block.weights))
     return block, row_sums(block)

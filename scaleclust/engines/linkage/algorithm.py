@@ -58,6 +58,7 @@ class Grown(NamedTuple):
     """The first row of each node."""
     space: metrics.Space
     diagnostics: dict[str, Any]
+    graph: NeighborGraph | None = None
 
 
 def grow_tree(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any = None) -> Grown:
@@ -146,7 +147,9 @@ def tree_of_graph(
         exact=exact,
         counts_copies=recipe.counts_copies(graph.counts),
     )
-    return Grown(tree, nodes.first_rows, graph.space, {"route": route, "graph": graph.diagnostics})
+    diagnostics = {"route": route, "graph": graph.diagnostics}
+    voters = graph.narrowed(min(graph.n_neighbors, DEFAULT_NEIGHBORS))
+    return Grown(tree, nodes.first_rows, graph.space, diagnostics, voters)
 
 
 def _forest(

@@ -6,6 +6,7 @@ from scaleclust.core.arrays import Array
 
 NEIGHBORS = 4
 SAMPLE = 4096
+_NEAR_COPY = 30
 _MOST_PER_COLUMN = 3
 
 
@@ -19,7 +20,8 @@ def intrinsic_dimension(lengths: Array, n_columns: int) -> float:
     if not half:
         return float(n_columns)
     inner, outer = lengths[:, half - 1], lengths[:, 2 * half - 1]
-    usable = (inner > 0) & np.isfinite(outer)
+    # Near copies, like exact ones, say nothing of the dimension.
+    usable = (_NEAR_COPY * lengths[:, 0] > outer) & np.isfinite(outer)
     if not usable.any():
         return float(n_columns)
     growth = float(np.log(outer[usable] / inner[usable]).mean())

@@ -12,6 +12,7 @@ from scaleclust.core.pictures import MergeTree, Picture
 from scaleclust.core.shape import Shape
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.graph_engine import GraphEngine
+from scaleclust.engines.levels import Levels
 from scaleclust.engines.run import Run
 from scaleclust.neighbors.demand import list_bytes, reference_bytes
 from scaleclust.runtime import Rows, Runtime
@@ -52,12 +53,14 @@ class RobustSingleLinkage(GraphEngine):
     min_cluster_size: Annotated[int, Field(ge=2)] | None = None
     """The fewest rows of a cluster. By default a cluster must instead be denser than its
     surroundings by more than chance."""
-    selection: Selection = "excess_of_mass"
-    """Which clusters to take, if neither n_clusters nor height is given."""
+    selection: Selection | None = None
+    """Which clusters to take, if neither n_clusters nor height is given. By default those that
+    agree most with all levels, or excess_of_mass if min_cluster_size is given."""
     height: Annotated[float, Field(ge=0)] | None = None
     """Take the clusters at this radius."""
     assign_noise: bool = False
-    """Give each noise row to the cluster that is nearest along the tree."""
+    """Give each noise row to the cluster that is nearest along the tree, and then, if there is a
+    neighbour graph, to the commonest one among its neighbours."""
 
     def fit(
         self, X: Any, y: Any = None, *, graph: Any = None, ids: Any = None, previous: Any = None
@@ -89,9 +92,8 @@ class RobustSingleLinkage(GraphEngine):
         changes = {name: value for name, value in given.items() if value is not None}
 
         def recut(derived: Self, runtime: Runtime) -> Clustering:
-            return _with_clusters(
-                self._clustering, self.tree_, derived._flatten(runtime, self.tree_)
-            )
+            flat = derived._flatten(runtime, self.tree_, self._clustering.graph)
+            return _with_clusters(self._clustering, self.tree_, flat)
 
         return self._derive(changes | {"n_clusters": n_clusters, "height": height}, recut)
 
@@ -115,10 +117,10 @@ class RobustSingleLinkage(GraphEngine):
         from scaleclust.neighbors.reference import Reference
 
         self._cut()  # so that settings at odds are refused before the work
-        tree, first_rows, space, route = grow_tree(
+        tree, first_rows, space, route, graph = grow_tree(
             runtime, rows, self._recipe(rows), inputs["graph"]
         )
-        flat = self._flatten(runtime, tree)
+        flat = self._flatten(runtime, tree, graph)
         reference = Reference.among(runtime, rows, first_rows, space, flat.labels, flat.confidence)
         facts = {"exact": tree.exact, "min_samples": tree.min_samples, "dimension": tree.dimension}
         uncut = Clustering(
@@ -127,6 +129,7 @@ class RobustSingleLinkage(GraphEngine):
             arrays=tree.arrays() | reference.arrays(),
             model=tree.model() | reference.model(),
             diagnostics=facts | route,
+            graph=graph,
         )
         return _with_clusters(uncut, tree, flat)
 
@@ -169,14 +172,34 @@ class RobustSingleLinkage(GraphEngine):
             raise ParameterError("n_clusters and height each decide the clusters. Give only one.")
         return Cut(*(getattr(self, name) for name in Cut._fields))
 
-    def _flatten(self, runtime: Runtime, tree: "ClusterTree") -> "Flat":
+    def _flatten(self, runtime: Runtime, tree: "ClusterTree", graph: Any) -> "Flat":
         from scaleclust.engines.linkage.flat import flatten
+        from scaleclust.engines.linkage.graph_forest import LocalGraph
 
         with runtime.stage("clusters", tree.n_rows):
-            return flatten(tree, self._cut())
+            return flatten(tree, self._cut(), graph and LocalGraph(runtime, graph).vote)
+
+    def _levels_with(self, runtime: Runtime, counts: list[int]) -> Levels:
+        fitted = self.from_dict(self._origin.parameters | {"height": None})
+        graph, nested = self._clustering.graph, []
+        for count in reversed(counts):
+            fitted.n_clusters = count
+            labels = fitted._flatten(runtime, self.tree_, graph).labels
+            nested.insert(0, labels)
+            # The finest level decides what is noise, and whole clusters of it make the others.
+            fitted.assign_noise, graph = True, None
+        levels = Levels.of_majorities(nested)
+        return levels._replace(finest=levels.finest[self.tree_.node_of_row])
 
 
 def _with_clusters(clustering: Clustering, tree: "ClusterTree", flat: "Flat") -> Clustering:
-    labels, confidence, outlier_score = (values[tree.node_of_row] for values in flat)
-    per_row = {"outlier_score": outlier_score}
-    return replace(clustering, n_labels=0, labels=labels, confidence=confidence, row_arrays=per_row)
+    diagnostics = {name: v for name, v in clustering.diagnostics.items() if name != "evidence"}
+    cut = replace(
+        clustering,
+        n_labels=0,
+        labels=flat.labels[tree.node_of_row],
+        confidence=flat.confidence[tree.node_of_row],
+        row_arrays={"outlier_score": flat.outlier_scores[tree.node_of_row]},
+        diagnostics=diagnostics | ({"evidence": flat.evidence} if flat.evidence else {}),
+    )
+    return flat.levels.added_to(cut)

@@ -1,68 +1,82 @@
 """Flat clusters from a cluster tree, with each node's confidence and outlier score."""
 
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import ParameterError, ScaleclustWarning
+from scaleclust.engines.levels import Levels, is_dominated
 from scaleclust.engines.linkage import flat_kernels as kernels
 from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage.flat_kernels import Condensed, Dendrogram
 from scaleclust.engines.linkage.hierarchy_kernels import merge_children
 from scaleclust.engines.linkage.repeats import are_point_masses, least_heap
+from scaleclust.engines.linkage.scales import Scales
+from scaleclust.engines.linkage.significance import significance
 from scaleclust.engines.linkage.tree import ClusterTree
 from scaleclust.kernels.trees import subtree_sums
 from scaleclust.neighbors.metrics import as_lengths
 from scaleclust.preprocessing.fence import FAR
 
 _LEAST_DEFAULT_SIZE = 5
-_PERCOLATION = 0.8
-"""In standard errors: how much denser than their first merge the lumps of an even density are."""
-_LARGE_LUMP = 2000
-"""Larger lumps come to exceed that by half."""
 _POINT_MASS = 1e-3
-_MERGES_AT_ONCE = 2**16
 
 
 class Cut(NamedTuple):
     n_clusters: int | None
     height: float | None
-    selection: str
+    selection: str | None
     min_cluster_size: int | None
     assign_noise: bool
 
 
 class Flat(NamedTuple):
-    """One value for each node."""
+    """The arrays have one value for each node."""
 
     labels: Array
     confidence: Array
     outlier_scores: Array
+    levels: Levels
+    evidence: str | None
+    """Why one cluster holds most of the rows, if it does."""
 
 
 def least_size(tree: ClusterTree, cut: Cut) -> int:
     return cut.min_cluster_size or max(tree.min_samples, _LEAST_DEFAULT_SIZE)
 
 
-def flatten(tree: ClusterTree, cut: Cut) -> Flat:
-    """Return clusters that are numbered from the largest down."""
+def flatten(
+    tree: ClusterTree, cut: Cut, vote: Callable[[Array, Array], Array] | None = None
+) -> Flat:
+    """Return clusters that are numbered from the largest down.
+
+    `vote` takes labels and which of them were noise, and improves those.
+    """
     counts, size = np.bincount(tree.node_of_row).astype(np.int32), least_size(tree, cut)
     heap = max(size, tree.min_samples, 0 if cut.min_cluster_size else least_heap(counts))
     dendrogram = _dendrogram(tree, counts, heap)
     entries = dendrogram.heights[: len(counts)]
     distinct = dendrogram.masses[dendrogram.children] >= size
     large = distinct.all(axis=1)
+    sides = significance(tree, dendrogram, np.where(counts < heap, 1, counts), size)
+    splits = np.minimum(sides[:, 0], sides[:, 1])
+    scales, selection = Scales.of(tree, splits), cut.selection or "excess_of_mass"
     if cut.min_cluster_size is None:
-        distinct = _significant(tree, dendrogram, np.where(counts < heap, 1, counts), size)
+        is_default = not (cut.selection or cut.n_clusters) and cut.height is None
+        distinct = sides > (scales.best_threshold() if is_default else 1)
+        selection = cut.selection or "leaves"
+    evidence = _evidence(cut, splits)
+    del sides, splits
     if cut.n_clusters:
         labels = _exactly(tree, dendrogram, large, int(distinct.all(axis=1).sum()), cut)
     condensed = kernels.condense(dendrogram, distinct, size)
     if cut.height is not None:
         labels = _at_height(tree, counts, cut.height, cut.min_cluster_size or 1)
     elif not cut.n_clusters:
-        labels = _selected(condensed, cut.selection)
+        labels = _selected(condensed, selection)
     del dendrogram, distinct, large
     outlier_scores = 1 - condensed.peaks[condensed.homes] / condensed.levels
     del condensed
@@ -71,11 +85,29 @@ def flatten(tree: ClusterTree, cut: Cut) -> Flat:
     typical = np.exp(np.bincount(labels + 1, counts * np.log(entries)) / np.maximum(masses, 1))
     typical[0] = 0
     if cut.assign_noise:
-        labels = kernels.flood(labels, tree.edges.sources, tree.edges.targets)
+        flooded = kernels.flood(labels, tree.edges.sources, tree.edges.targets)
+        labels = vote(flooded, labels < 0) if vote and labels.max() >= 0 else flooded
         masses = np.bincount(labels + 1, counts)
     confidence = np.minimum(typical.astype(np.float32)[labels + 1] / entries, 1)
     ranks = np.argsort(np.argsort(-masses[1:], kind="stable"))
-    return Flat(np.append(ranks, -1).astype(np.int32)[labels], confidence, outlier_scores)
+    labels = np.append(ranks, -1).astype(np.int32)[labels]
+    return Flat(
+        labels=labels,
+        confidence=confidence,
+        outlier_scores=outlier_scores,
+        levels=scales.levels(labels, tree.node_of_row),
+        evidence=evidence if is_dominated(masses[1:]) else None,
+    )
+
+
+def _evidence(cut: Cut, splits: Array) -> str:
+    reason = "The cluster tree has no more even clusters that beat chance."
+    if cut.n_clusters or cut.selection or cut.min_cluster_size or cut.height is not None:
+        reason = "n_clusters, height, selection or min_cluster_size set the clusters."
+    return (
+        f"{reason} {np.count_nonzero(splits > 1):,} of its splits have more excess of mass than "
+        f"chance gives, and the next has {splits.max(initial=0, where=splits <= 1):.2f} of that."
+    )
 
 
 def _dendrogram(tree: ClusterTree, counts: Array, heap: float) -> Dendrogram:
@@ -90,41 +122,6 @@ def _dendrogram(tree: ClusterTree, counts: Array, heap: float) -> Dendrogram:
         spacing = _POINT_MASS * entries.min() if are_point_masses(counts) else np.median(entries)
         entries[heaps] = np.minimum(entries[heaps], spacing)
     return Dendrogram(children, np.append(entries, merges), subtree_sums(children, counts))
-
-
-def _significant(tree: ClusterTree, dendrogram: Dendrogram, draws: Array, size: int) -> Array:
-    """Return which sides of each merge are denser than it by more than chance would make them.
-
-    `draws` is what each node counts for as evidence.
-    """
-    if (n_draws := int(draws.sum())) < tree.n_rows:
-        dendrogram = dendrogram._replace(masses=subtree_sums(dendrogram.children, draws))
-    excess = kernels.excess_masses(dendrogram)
-    distinct = np.empty(excess.shape, bool)
-    for span in forests.tiles(len(distinct), _MERGES_AT_ONCE):
-        masses = dendrogram.masses[dendrogram.children[span]]
-        distinct[span] = large = masses >= size
-        distinct[span][large] = excess[span][large] > _chance_excess(tree, masses[large], n_draws)
-    kernels.spread_upwards(dendrogram.children, distinct)
-    return distinct
-
-
-def _chance_excess(tree: ClusterTree, masses: Array, n_draws: int) -> Array:
-    """Return the most excess of mass that chance gives to lumps of these sizes.
-
-    log r_k has a standard error of 1 / (d sqrt(k)) in d dimensions. For chance to cut off m rows,
-    the density must be low all along their boundary, in (m / k)^(1 - 1/d) independent places, and
-    it gets about n / m tries. On a line one gap is enough, and any of n / k will do.
-    """
-    k = max(tree.min_samples * (n_draws / tree.n_rows if tree.counts_copies else 1), 2)
-    dimension = np.clip(tree.dimension, 1, tree.n_columns)
-    places = (masses / np.float32(k)) ** np.float32(1 - 1 / dimension)
-    tries = np.float32(n_draws) / (masses if tree.n_columns > 1 else k)
-    # The tail bound of a log-gamma variable, in standard errors.
-    rarity = np.log(np.maximum(tries, 1)) / places
-    percolation = _PERCOLATION * (1 + 0.5 * masses / (masses + _LARGE_LUMP))
-    chance = percolation + np.sqrt(2 * rarity) + rarity / k**0.5
-    return masses * chance / (tree.dimension * np.sqrt(k))
 
 
 def _selected(condensed: Condensed, selection: str) -> Array:

@@ -59,15 +59,14 @@ def excess_masses(tree: Dendrogram) -> Array:
 
 
 @kernel
-def spread_upwards(children: Array, distinct: Array) -> None:
-    """In place, make a side distinct if it holds a split: a merge of two distinct sides."""
+def spread_upwards(children: Array, sides: Array) -> None:
+    """In place, raise each side's value to that of any split within it: its lesser side's."""
     n_nodes = len(children) + 1
-    holds_split = np.zeros(2 * n_nodes - 1, np.bool_)
+    best_within = np.zeros(2 * n_nodes - 1, sides.dtype)
     for merge in range(len(children)):
-        left, right = holds_split[children[merge, 0]], holds_split[children[merge, 1]]
-        distinct[merge, 0] |= left
-        distinct[merge, 1] |= right
-        holds_split[n_nodes + merge] = left | right | (distinct[merge, 0] & distinct[merge, 1])
+        left, right = best_within[children[merge, 0]], best_within[children[merge, 1]]
+        sides[merge, 0], sides[merge, 1] = max(sides[merge, 0], left), max(sides[merge, 1], right)
+        best_within[n_nodes + merge] = max(left, right, min(sides[merge, 0], sides[merge, 1]))
 
 
 @kernel
@@ -146,3 +145,18 @@ def flood(labels: Array, sources: Array, targets: Array) -> Array:
     for node in range(len(labels)):
         flooded[node] = labels[find(parents, node)]
     return flooded
+
+
+@kernel
+def commonest_labels(neighbors: Array, labels: Array, is_free: Array) -> Array:
+    """Give each free node the commonest label among its neighbours. Its own wins a tie."""
+    votes, out = np.zeros(labels.max() + 1, np.int32), labels[: len(neighbors)].copy()
+    for node in np.flatnonzero(is_free):
+        for other in neighbors[node]:
+            votes[labels[other]] += 1
+        for other in neighbors[node]:
+            if votes[labels[other]] > votes[out[node]]:
+                out[node] = labels[other]
+        for other in neighbors[node]:
+            votes[labels[other]] = 0
+    return out

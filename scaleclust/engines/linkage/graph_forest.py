@@ -9,11 +9,14 @@ from scaleclust.core.events import advance
 from scaleclust.engines.linkage import forest_kernels as kernels
 from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage.basins import Basins
+from scaleclust.engines.linkage.flat_kernels import commonest_labels
 from scaleclust.engines.linkage.forests import Passes
 from scaleclust.graphs.kernels import Edges
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Lists
 from scaleclust.runtime import Blocks, Runtime
+
+_VOTES = 5
 
 
 class LocalGraph:
@@ -58,6 +61,14 @@ class LocalGraph:
             known = basins.passes(extra)
             return basins, forests.reduce_forests(runtime, parts, most_passes, count, known)
 
+    def vote(self, labels: Array, is_free: Array) -> Array:
+        """Let each free node take the commonest label among its neighbours, a few times over."""
+        free = Blocks.split(is_free, self._graph.bounds)
+        for _ in range(_VOTES if is_free.any() else 0):
+            blocks = (self._localised[0], self._local(labels), free)
+            labels = stack(self._runtime.map(_block_vote, *blocks))
+        return labels
+
     def _local(self, values: Array) -> Blocks:
         return Blocks.on_driver(np.take, values, self._localised[1])
 
@@ -65,6 +76,11 @@ class LocalGraph:
 def _block_radii(lists: Lists, counts: Array, min_samples: int) -> Array:
     advance(rows=len(lists.nodes))
     return kernels.core_radii(lists, counts[: len(lists.nodes)], counts, min_samples)
+
+
+def _block_vote(lists: Lists, labels: Array, is_free: Array) -> Array:
+    advance(edges=int(is_free.sum()) * lists.nodes.shape[1])
+    return commonest_labels(lists.nodes, labels, is_free)
 
 
 def _every(lists: Lists, step: int) -> Array:

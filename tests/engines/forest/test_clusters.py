@@ -108,7 +108,7 @@ def test_near_islands_merge_first(monkeypatch):
     centres = [[x + dx, dy] for x in (0, 5000, 10_000) for dx in (0, 50) for dy in (0, 50)]
     X, y = make_blobs(1200, centers=centres, random_state=0)
     assert adjusted_rand_score(y // 4, Forest(n_clusters=3).fit(X).labels_) == 1
-    monkeypatch.setattr("scaleclust.engines.forest.hierarchy._PLACED_ISLANDS", 5)
+    monkeypatch.setattr("scaleclust.engines.forest.geometry._MOST_TARGETS", 5)
     assert adjusted_rand_score(y, Forest().fit(X).labels_) == 1
 
 

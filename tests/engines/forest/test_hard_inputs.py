@@ -8,8 +8,6 @@ from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 
 import scaleclust as sc
-from scaleclust.engines.forest.hierarchy import Tree
-from scaleclust.engines.forest.selection import Candidates, select
 
 Forest = sc.BayesianSpanningForest
 
@@ -42,16 +40,6 @@ def test_islands_are_only_joined_or_only_divided(n_clusters):
 def test_a_line_with_growing_gaps_is_one_cluster():
     X = np.cumsum(np.linspace(1, 50, 30_000))[:, None]
     assert Forest().fit(X).n_clusters_ == 1
-
-
-def test_a_tree_as_deep_as_it_has_leaves_is_cut():
-    n = 200_000
-    children = np.column_stack([np.append(0, n + np.arange(n - 2)), np.arange(1, n)])
-    leaf_of_node = np.repeat(np.arange(n, dtype=np.int32), 10)
-    cuts, boundaries = np.ones(n - 1, np.float32), np.ones(2 * n - 1, np.float32)
-    chain = Tree(leaf_of_node, children.astype(np.int32), cuts, boundaries, np.full(n, 10.0))
-    candidates = Candidates.score(chain, np.ones(len(leaf_of_node), np.int32), 1.0)
-    assert len(set(select(candidates, 7, 1.0, None).labels)) == 7
 
 
 def test_many_clusters_need_no_array_of_rows_by_clusters():
