@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
 
 from scaleclust.core.arrays import Array, stack
 from scaleclust.core.events import advance
@@ -12,12 +11,12 @@ from scaleclust.engines.forest import defaults
 from scaleclust.engines.forest.graph_kernels import gaussian_weights
 from scaleclust.graphs.adjacency import Adjacency, symmetrise, symmetrised
 from scaleclust.graphs.kernels import Csr, Edges, row_sums
+from scaleclust.neighbors.dimension import dimension_of, middle_ratios
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Lists
 from scaleclust.neighbors.metrics import as_lengths
 from scaleclust.runtime import Gather, Keep, Runtime
 
-_MOST_DIMENSIONS = 100.0
 _SAMPLED_NODES = 2**16
 # These keep the weights within float32.
 _BANDWIDTH_RANGE = 10.0
@@ -80,30 +79,21 @@ def weigh_lists(lists: Lists) -> tuple[Csr, float]:
 
 
 def _scales(lists: Lists, metric: str, step: int) -> tuple[Array, Array]:
-    """Return each node's bandwidth, and for some the middle neighbour's distance over the last's."""
+    """Return each node's bandwidth, and the `middle_ratios` of some."""
     radii = as_lengths(metric, lists.distances)
     farthest = radii[:, -1:]
     shares = radii / np.where(farthest > 0, farthest, 1)
     bandwidths = farthest[:, 0] * np.sqrt(np.einsum("ij,ij->i", shares, shares) / shares.shape[1])
-    return bandwidths, shares[::step, (shares.shape[1] - 1) // 2].copy()
+    return bandwidths, middle_ratios(radii[::step])
 
 
 def _kernel(bandwidths: Array, ratios: Array, width: int) -> _Kernel:
-    dimension = _dimension(ratios, width)
+    dimension = dimension_of(ratios, width)
     unit = np.median(bandwidths[bandwidths > 0]) if bandwidths.any() else np.float32(1)
     bandwidths = np.maximum(bandwidths / unit, np.float32(_NARROWEST))
     tempering = defaults.TEMPERING / max(dimension, 2)
     heights = np.clip(bandwidths, 1 / _BANDWIDTH_RANGE, _BANDWIDTH_RANGE) ** (-tempering / 2)
     return _Kernel(unit, bandwidths, heights, dimension, width ** (-1 / dimension))
-
-
-def _dimension(ratios: Array, width: int) -> float:
-    """(r_j / r_k)^d has the law Beta(j, k - j). Its median at j = k / 2 ignores near copies."""
-    middle, median = (width + 1) // 2, float(np.median(ratios))
-    if median in (0, 1):
-        return _MOST_DIMENSIONS if median else 1.0
-    dimension = np.log(betaincinv(middle, width - middle, 0.5)) / np.log(median)
-    return float(np.clip(dimension, 1, _MOST_DIMENSIONS))
 
 
 def _edges(lists: Lists, first_node: int, metric: str, unit: float) -> Edges:

@@ -1,5 +1,6 @@
 """From rows to the cluster tree: which route to take, and the steps of each."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from scaleclust.engines.linkage.basins import Basins
 from scaleclust.engines.linkage.boruvka import boruvka_tree
 from scaleclust.engines.linkage.dimension import SAMPLE, intrinsic_dimension
 from scaleclust.engines.linkage.graph_forest import LocalGraph
+from scaleclust.engines.linkage.near_copies import Nearness, first_of_groups
 from scaleclust.engines.linkage.nodes import Nodes, Weigher
 from scaleclust.engines.linkage.outliers import remeasured
 from scaleclust.engines.linkage.repair import Repair
@@ -58,10 +60,37 @@ class Grown(NamedTuple):
     """The first row of each node."""
     space: metrics.Space
     diagnostics: dict[str, Any]
+    distances: Array
+    """From some nodes to their nearest neighbours."""
     graph: NeighborGraph | None = None
 
 
 def grow_tree(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any = None) -> Grown:
+    """Return the tree. Where copies count once, so do near copies."""
+    grown = _by_cheapest_route(runtime, rows, recipe, given)
+    metric = grown.tree.metric
+    nearness = Nearness.of(metrics.as_lengths(metric, grown.distances))
+    if not recipe.may_ignore_copies or nearness is None:
+        return grown
+    recipe = recipe._replace(search=replace(_search_for(recipe), metric=metric))
+    first = first_of_groups(runtime, grown.graph or graph_for(runtime, rows, recipe.search), nearness)
+    kept, position, sizes = np.unique(first, return_inverse=True, return_counts=True)
+    # If most groups are large enough to be clusters, that is what they are.
+    if np.median(sizes) >= recipe.min_samples or len(kept) <= recipe.min_samples:
+        return grown
+    del grown
+    runtime.depend_on("near copies")
+    grown = _by_cheapest_route(runtime, rows.where(first == np.arange(len(first))), recipe, None)
+    node_of_row = grown.tree.node_of_row[position]
+    return grown._replace(
+        tree=replace(grown.tree, node_of_row=node_of_row, counts_copies=False),
+        first_rows=kept[grown.first_rows],
+        diagnostics=grown.diagnostics | {"copies_and_near_copies": len(first) - len(kept)},
+        graph=grown.graph and replace(grown.graph, node_of_row=node_of_row),
+    )
+
+
+def _by_cheapest_route(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any) -> Grown:
     """Return the tree by the cheapest route that is as exact as the recipe asks."""
     graph = None if given is None else _checked_graph(runtime, rows, recipe, given)
     metric = graph.metric if graph else recipe.search.metric or "euclidean"
@@ -135,7 +164,8 @@ def tree_of_graph(
         edges = basins.edges(passes, radii)
     if route == "all pairs":
         edges = all_pairs_tree(runtime, nodes, edges)
-    lengths = metrics.as_lengths(graph.metric, LocalGraph(runtime, graph).some_distances(SAMPLE))
+    distances = LocalGraph(runtime, graph).some_distances(SAMPLE)[:, :DEFAULT_NEIGHBORS]
+    lengths = metrics.as_lengths(graph.metric, distances)
     tree = ClusterTree(
         edges=edges,
         radii=nodes.radii,
@@ -149,7 +179,7 @@ def tree_of_graph(
     )
     diagnostics = {"route": route, "graph": graph.diagnostics}
     voters = graph.narrowed(min(graph.n_neighbors, DEFAULT_NEIGHBORS))
-    return Grown(tree, nodes.first_rows, graph.space, diagnostics, voters)
+    return Grown(tree, nodes.first_rows, graph.space, diagnostics, distances, voters)
 
 
 def _forest(
@@ -183,7 +213,7 @@ def _by_boruvka(runtime: Runtime, rows: Rows, recipe: Recipe, metric: str) -> Gr
         counts = np.bincount(copies.first)[first_rows].astype(np.int32)
     alpha = float(metrics.as_lengths(metric, np.array(recipe.alpha)))
     counts_copies, counts = recipe.counts_copies(counts), recipe.counted(counts)
-    order, radii, edges, dimension = boruvka_tree(
+    order, radii, edges, lengths = boruvka_tree(
         runtime, points, counts, recipe.min_samples, alpha
     )
     del points, counts
@@ -196,12 +226,12 @@ def _by_boruvka(runtime: Runtime, rows: Rows, recipe: Recipe, metric: str) -> Gr
             node_of_row=copies.node_of_row(first_rows),
             min_samples=recipe.min_samples,
             n_columns=rows.n_columns,
-            dimension=dimension,
+            dimension=intrinsic_dimension(lengths, rows.n_columns),
             metric=metric,
             exact=True,
             counts_copies=counts_copies,
         )
-    return Grown(tree, first_rows, space, {"route": "k-d tree"})
+    return Grown(tree, first_rows, space, {"route": "k-d tree"}, space.in_metric_units(lengths))
 
 
 def _distinct_points(block: Array, is_first: Array, space: metrics.Space) -> Array:

@@ -14,12 +14,13 @@ from scaleclust.core.events import advance
 from scaleclust.engines.linkage import forest_kernels as kernels
 from scaleclust.engines.linkage import forests
 from scaleclust.engines.linkage.basins import ascent_edges
-from scaleclust.engines.linkage.dimension import NEIGHBORS, SAMPLE, intrinsic_dimension
+from scaleclust.engines.linkage.dimension import SAMPLE
 from scaleclust.graphs.kernels import Edges
 from scaleclust.kernels.simd import LANES
 from scaleclust.neighbors import tree_kernels
 from scaleclust.neighbors.kernels import Lists, empty_lists
 from scaleclust.neighbors.tree_kernels import Exits, Tree
+from scaleclust.neighbors.parameters import DEFAULT_NEIGHBORS
 from scaleclust.runtime import Blocks, Runtime
 
 _BLOCK_ROWS = 2**17
@@ -33,7 +34,8 @@ class Spanned(NamedTuple):
     """The point at each place."""
     radii: Array
     edges: Edges
-    dimension: float
+    lengths: Array
+    """Some nodes' distances to their nearest neighbours."""
 
 
 class _Interior(NamedTuple):
@@ -67,12 +69,11 @@ def boruvka_tree(
         for span in forests.tiles(len(unsure), block_rows):
             radii[unsure[span]] = _neighbours(tree, points, counts, unsure[span], min_samples)[1]
         sample = np.arange(0, n_points, max(n_points // SAMPLE, 1), dtype=np.int32)
-        lengths = _neighbours(tree, points, counts, sample, NEIGHBORS + 1)[0].distances
-        dimension = intrinsic_dimension(lengths, points.shape[1])
+        lengths = _neighbours(tree, points, counts, sample, DEFAULT_NEIGHBORS + 1)[0].distances
         search = _search(tree, radii, alpha, floors)
         del points, counts, floors
         parts = [known, *_grow(search, known, None)]
-    return Spanned(order, radii, _reweighed(parts, radii, alpha), dimension)
+    return Spanned(order, radii, _reweighed(parts, radii, alpha), lengths)
 
 
 def _interiors(

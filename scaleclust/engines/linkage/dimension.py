@@ -4,9 +4,8 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 
-NEIGHBORS = 4
+_NEIGHBORS = 4
 SAMPLE = 4096
-_NEAR_COPY = 30
 _MOST_PER_COLUMN = 3
 
 
@@ -16,12 +15,11 @@ def intrinsic_dimension(lengths: Array, n_columns: int) -> float:
     In d dimensions log(r_(j+1) / r_j) has mean 1 / (d j). Rows that are spaced more evenly than by
     chance give a dimension above their number of columns.
     """
-    half = min(lengths.shape[1], NEIGHBORS) // 2
+    half = min(lengths.shape[1], _NEIGHBORS) // 2
     if not half:
         return float(n_columns)
     inner, outer = lengths[:, half - 1], lengths[:, 2 * half - 1]
-    # Near copies, like exact ones, say nothing of the dimension.
-    usable = (_NEAR_COPY * lengths[:, 0] > outer) & np.isfinite(outer)
+    usable = (inner > 0) & np.isfinite(outer)
     if not usable.any():
         return float(n_columns)
     growth = float(np.log(outer[usable] / inner[usable]).mean())

@@ -117,7 +117,7 @@ class RobustSingleLinkage(GraphEngine):
         from scaleclust.neighbors.reference import Reference
 
         self._cut()  # so that settings at odds are refused before the work
-        tree, first_rows, space, route, graph = grow_tree(
+        tree, first_rows, space, route, _, graph = grow_tree(
             runtime, rows, self._recipe(rows), inputs["graph"]
         )
         flat = self._flatten(runtime, tree, graph)
