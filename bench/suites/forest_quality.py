@@ -1,40 +1,16 @@
 """The forest's default clusters on labelled data, as the mean ARI over row orders."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import load_digits
 
 import scaleclust as sc
-from bench import data
-from bench.harness import agreement
+from bench import data, real_suite
 
-ORDERS = 3
 DRAWS = 12
 
 Labelled = tuple[Any, np.ndarray]
-
-
-def _scores(X: Any, y: np.ndarray, orders: int = ORDERS, metric: str = "euclidean") -> np.ndarray:
-    """Return, for each row order, the ARI with no K, the K found, and the ARI with the true K."""
-    lines = []
-    for seed in range(orders):
-        order = np.random.default_rng(seed).permutation(len(y))
-        model = sc.BayesianSpanningForest(metric=metric).fit(X[order])
-        given = model.cut(len(np.unique(y[y >= 0])))
-        ari, ari_given = (agreement(y[order], m.labels_) for m in (model, given))
-        lines.append([ari, model.n_clusters_, ari_given])
-    return np.array(lines)
-
-
-def _real_sets() -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    yield "digits", *load_digits(return_X_y=True)
-    yield "Fashion PCA-50", data.fashion_pca().X, np.asarray(data.fashion_pca().y)
-    for name, file in (("banking77", "banking77_minilm"), ("PBMC", "pbmc68k_reduced_pca")):
-        arrays = np.load(data.labelled_file(f"{file}.npz"))
-        yield name, arrays["X"], arrays["y"]
 
 
 def _classes(rng: np.random.Generator, n_classes: int, fewest: int, most: int) -> np.ndarray:
@@ -87,23 +63,25 @@ def _generated() -> None:
         ("word counts", _word_counts, "cosine"),
     ):
         sets = (draw(np.random.default_rng(seed)) for seed in range(DRAWS))
-        ari, _, given = np.mean([_scores(X, y, 1, metric)[0] for X, y in sets], axis=0)
-        print(f"  generated, {name:<12} no K {ari:.3f}   K given {given:.3f}")
+        found = [
+            real_suite.scores(sc.BayesianSpanningForest, real_suite.RealSet(name, X, y, metric), 1)
+            for X, y in sets
+        ]
+        no_k, _, best_level, k_given, _ = np.mean(found, axis=0)
+        print(f"  generated, {name:<12} no K {no_k:.3f}  levels {best_level:.3f}  K {k_given:.3f}")
+
+
+def _dictionary() -> None:
+    if (path := data.labelled_file("dictionary.npz")).exists():
+        model = sc.BayesianSpanningForest(metric="cosine").fit(np.load(path)["X"][:80_000])
+        print(f"  80,000 dictionary sentences: levels of {model.diagnostics_['levels']} clusters")
+        print(f"  the default is {model.n_clusters_}")
 
 
 def report() -> None:
-    print(
-        "\nForest quality: ARI with no K (median and least of 5 orders, mean of 3), K, ARI given K"
-    )
-    for name, X, y in _real_sets():
-        ari, found, given = _scores(X, y, 5).T
-        print(
-            f"  {name:<16}{np.median(ari):7.3f}{ari.min():7.3f}{ari[:ORDERS].mean():7.3f}"
-            f"{found.min():5.0f} to {found.max():<5.0f}{given[:ORDERS].mean():7.3f}"
-        )
-    means = np.array([_scores(X, y).mean(axis=0) for X, y in data.battery().values()])
-    for name, part in (("tuned on", means[0::2]), ("held out", means[1::2]), ("all 44", means)):
-        print(
-            f"  battery, {name:<10} no K {part[:, 0].mean():.3f}   K given {part[:, 2].mean():.3f}"
-        )
+    print(f"\nForest quality: ARI, as the mean of {real_suite.ORDERS} orders of the rows")
+    real_suite.report_suite(sc.BayesianSpanningForest)
+    real_suite.report_robustness(sc.BayesianSpanningForest)
+    real_suite.report_clouds(sc.BayesianSpanningForest)
     _generated()
+    _dictionary()

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from sklearn.metrics import adjusted_rand_score
 
 import scaleclust as sc
-from bench import data
-from bench.harness import agreement
+from bench import data, real_suite
 from scaleclust.engines.linkage.tree import ClusterTree
 
 _ROWS = 20_000
@@ -19,8 +19,7 @@ _MODE = 2.0
 def report() -> None:
     approximation()
     convergence()
-    single_blobs()
-    battery()
+    default_clusters()
 
 
 def _four_sets() -> Iterator[tuple[str, np.ndarray]]:
@@ -91,23 +90,11 @@ def convergence() -> None:
         )
 
 
-def single_blobs() -> None:
-    shapes = [(n, d) for n in (100, 1000, 10_000) for d in (1, 2, 3, 10)] + [(100_000, 2)]
-    found = [
-        sc.RobustSingleLinkage()
-        .fit(np.random.default_rng([seed, n]).normal(size=(n, d)))
-        .n_clusters_
-        for n, d in shapes
-        for seed in range(10)
-    ]
-    print(f"\nOne Gaussian blob: one cluster in {found.count(1)} of {len(found)} samples")
-
-
-def battery() -> None:
-    free, given = [], []
-    for X, y in data.battery().values():
-        model = sc.RobustSingleLinkage(assign_noise=True).fit(X)
-        free.append(agreement(y, model.labels_))
-        given.append(agreement(y, model.cut(len(set(y) - {-1})).labels_))
-    print(f"\nBattery, mean ARI of {len(free)} sets, default settings with assign_noise")
-    print(f"  without K {np.mean(free):.3f} (target 0.72)\n  with K    {np.mean(given):.3f}")
+def default_clusters() -> None:
+    print(
+        f"\nLinkage with assign_noise: ARI, as the mean of {real_suite.ORDERS} orders of the rows"
+    )
+    engine = partial(sc.RobustSingleLinkage, assign_noise=True)
+    real_suite.report_suite(engine)
+    real_suite.report_robustness(engine)
+    real_suite.report_clouds(engine)

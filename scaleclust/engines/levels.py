@@ -38,7 +38,7 @@ class Levels(NamedTuple):
 
     @classmethod
     def of_majorities(cls, partitions: list[Array]) -> "Levels":
-        """Return the last partition of the rows, with its clusters joined as the others join them."""
+        """Return the last partition, with its clusters joined as the others join them."""
         is_labelled = partitions[-1] >= 0
         finest, ones = partitions[-1][is_labelled], np.ones(np.count_nonzero(is_labelled))
         columns = [np.arange(finest.max() + 1, dtype=np.int32)]
@@ -103,7 +103,7 @@ class Levels(NamedTuple):
         return table
 
     def around(self, labels: Array) -> "Levels":
-        """Return these levels with other labels, such as an earlier run's, in the place of theirs."""
+        """Return these levels with other labels, such as an earlier run's, in place of theirs."""
         columns, at = list(self.table.T), self.labels_level
         return Levels.nested(labels, self.finest, columns[:at], columns[at + 1 :])
 

@@ -141,7 +141,7 @@ def symmetrise(
 
 
 def symmetrised(edges: Edges, n_nodes: int) -> Csr:
-    """Return the undirected graph of edges that one process holds. Of repeats, the largest counts."""
+    """Return the undirected graph, in one process. Of repeated edges, the largest counts."""
     return _merged_rows([edges], slice(0, n_nodes), mirror=True, add=False)
 
 

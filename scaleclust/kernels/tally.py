@@ -18,7 +18,7 @@ class TopFew(NamedTuple):
 
 
 @inline_kernel
-def tally(totals: Array, seen: Array, count: int, label: int, amount: float) -> int:
+def tally(totals: Array, seen: Array, count: int, label: int | np.uint32, amount: float) -> int:
     """Add an amount to a label's total, and return how many labels are now listed in `seen`.
 
     Unseen labels have a total of zero, so amounts must be positive. `seen` needs one spare slot.

@@ -21,6 +21,8 @@ from scaleclust.preprocessing.fence import without_far_rows
 
 _CLOUD_ROWS = 1000
 _NEGLIGIBLE_SPREAD = 1e-4
+_LUCKY_EDGES = 3
+_MOST_LUCK = 20
 
 
 class Cloud(NamedTuple):
@@ -35,8 +37,9 @@ class Cloud(NamedTuple):
         shape = (n_nodes, len(spreads))
         rows = math.sqrt(3) * spreads * generator(0, "cloud").uniform(-1, 1, shape)
         if on_sphere:
-            offset = math.sqrt(max(1 - spreads @ spreads, 0))
-            rows = normalised("cosine", np.column_stack([rows, np.full(n_nodes, offset)]))[0]
+            # Unit rows vary least along their mean.
+            rows[:, -1] += math.sqrt(max(1 - spreads @ spreads, 0))
+            rows = normalised("cosine", rows)[0]
             rows -= rows.mean(axis=0)
         rows = (rows / spreads[0]).astype(np.float32)
         everyone = np.arange(n_nodes, dtype=np.int32)
@@ -53,12 +56,12 @@ def chance_in(dimension: float, width: int) -> Chance:
     sides = np.unique(np.round(2 ** (np.arange(15) / 2)))
     above = max(int(np.searchsorted(sides, dimension)), 1)
     around = sides[above - 1 : above + 1]
-    logs = [math.log(_coefficient(int(side), width)) for side in around]
+    logs = [math.log(cube_coefficient(int(side), width)) for side in around]
     return Chance(math.exp(np.interp(dimension, around, logs)), dimension)
 
 
 @lru_cache(maxsize=256)
-def _coefficient(n_columns: int, width: int) -> float:
+def cube_coefficient(n_columns: int, width: int) -> float:
     n_nodes = max(_CLOUD_ROWS, 4 * width)
     cuts = Cloud.simulate(np.ones(n_columns), n_nodes, width, on_sphere=False).cuts
     is_divided = cuts.expected > 0
@@ -81,7 +84,9 @@ def principal_spreads(sample: Matrix, metric: str) -> Array:
 
 def cloud_like(spreads: Array, n_nodes: int, width: int, metric: str) -> Cloud:
     n_nodes = int(np.clip(n_nodes, 2, max(_CLOUD_ROWS, 4 * width)))
-    return Cloud.simulate(spreads, n_nodes, width, on_sphere=normalises(metric))
+    return Cloud.simulate(
+        spreads, n_nodes, width, on_sphere=normalises(metric) and len(spreads) > 1
+    )
 
 
 def energy_ratio(cuts: Cuts, n_nodes: float, cloud: Cloud) -> float:
@@ -90,16 +95,22 @@ def energy_ratio(cuts: Cuts, n_nodes: float, cloud: Cloud) -> float:
     Here the energy is the escape plus a price on the chance that two nodes share a cluster.
     """
     share = cloud.n_nodes / max(n_nodes, cloud.n_nodes)
-    simulated = cloud.cuts._replace(escape=cloud.cuts.escape * share ** (1 / cloud.dimension))
-    prices = np.geomspace(1 / n_nodes**2, n_nodes, 256)[:, None]
-    # Any cluster may be spared an edge on either side by luck.
-    luck = 2 / (cloud.width * n_nodes)
-    energies, of_cloud = (
-        each.escape + luck * (1 / each.together - 1) + prices * each.together
-        for each in (cuts, simulated)
-    )
+    prices = np.geomspace(1 / n_nodes**2, n_nodes, 256)
+
+    def energies(levels: Cuts, scale: float = 1) -> Array:
+        # Luck may spare any cluster a few edges, but not nearly all of them.
+        luck = _LUCKY_EDGES * (1 / levels.together - 1) / (cloud.width * n_nodes)
+        escape = scale * levels.escape
+        return np.minimum(escape + luck, _MOST_LUCK * escape) + prices[:, None] * levels.together
+
+    scale, of_rows = share ** (1 / cloud.dimension), energies(cuts).min(axis=1)
+    of_cloud = energies(cloud.cuts, scale)
+    together = cloud.cuts.together[of_cloud.argmin(axis=1)]
+    neighbourhoods = together * cloud.n_nodes / cloud.width
     # Escape follows the power law only in clusters several times as large as a neighbourhood.
-    sizes = cloud.n_nodes * simulated.together[of_cloud.argmin(axis=1)]
-    is_comparable = sizes >= 4 * cloud.width * (1 - share)
-    ratios = energies.min(axis=1) / np.minimum(of_cloud.min(axis=1), prices[:, 0])
+    is_comparable = neighbourhoods >= 4 * (1 - share)
+    # Rows that are spaced more evenly than by chance have no lucky gaps, so every cut costs more.
+    if (is_fine := is_comparable & (neighbourhoods >= 1) & (together < 1 / 5)).any():
+        scale *= max(np.median((of_rows / of_cloud.min(axis=1))[is_fine]), 1)
+    ratios = of_rows / np.minimum(energies(cloud.cuts, scale).min(axis=1), prices)
     return float(ratios[is_comparable].min(initial=1))

@@ -1,4 +1,4 @@
-"""Confidence, as stability: how much of a row's company at nearby levels is of its own cluster."""
+"""Confidence, as stability: how far a row stays with its cluster at the levels near the labels."""
 
 import numpy as np
 
@@ -12,32 +12,38 @@ from scaleclust.graphs.kernels import Csr
 from scaleclust.kernels.partitions import cell_sizes
 from scaleclust.runtime import Runtime
 
-_STEPS = 2
+_STEPS = 3
 
 
 def leaf_stability(decision: Decision, labels: Array) -> Array:
-    """Levels count by their weight times their agreement with the labels."""
+    """Return the size of the piece of its cluster that a leaf is in, over that of the largest.
+
+    This is a mean over the levels, each of which counts as it does towards the estimate.
+    """
     weights = decision.weights * decision.ari(labels[None])[0] ** (2 * defaults.CONCENTRATION)
     if not weights.any():
         return np.ones(len(labels), np.float32)
-    stability, nodes = np.zeros(len(labels)), decision.leaves.nodes
+    stability = np.zeros(len(labels))
     for weight, level in zip(weights / weights.sum(), decision.partitions, strict=True):
-        stability += weight * cell_sizes(labels, level, nodes) / np.bincount(level, nodes)[level]
+        pieces, largest = cell_sizes(labels, level, decision.leaves.nodes), np.zeros(len(labels))
+        np.maximum.at(largest, labels, pieces)
+        stability += weight * pieces / largest[labels]
     return stability.astype(np.float32)
 
 
 def node_confidence(
     runtime: Runtime, adjacency: Adjacency, labels: Array, stability: Array
 ) -> Array:
-    """Return the stability where a short walk from each node ends, or 0 if it leaves the cluster."""
+    """Return the mean stability where a short lazy walk ends, or 0 if it leaves the cluster."""
+    local_labels = adjacency.local(labels)
     for _ in range(_STEPS):
-        steps = runtime.map(
-            _step, adjacency.blocks, adjacency.local(labels), adjacency.local(stability)
+        stability = stack(
+            runtime.map(_step, adjacency.blocks, local_labels, adjacency.local(stability))
         )
-        stability = stack(steps)
     return np.minimum(stability, 1, out=stability)
 
 
 def _step(block: Csr, labels: Array, values: Array) -> Array:
     advance(edges=len(block.columns))
-    return mean_in_own_cluster(block, labels, values)
+    moved = mean_in_own_cluster(block, labels, values)
+    return (values[: len(moved)] + moved) / 2

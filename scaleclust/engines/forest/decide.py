@@ -1,6 +1,5 @@
 """The task that decides the clusters of the leaves, and describes them."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +10,12 @@ from scaleclust.engines.forest import defaults
 from scaleclust.engines.forest.clouds import Cloud, energy_ratio
 from scaleclust.engines.forest.confidence import leaf_stability
 from scaleclust.engines.forest.hierarchy import coarser_levels, nested_levels
+from scaleclust.engines.forest.merging import LEAST_ROWS, default_least_rows
 from scaleclust.engines.forest.scales import Cuts, Level
 from scaleclust.engines.forest.selection import Decision
 from scaleclust.engines.forest.tree import Tree
 from scaleclust.kernels.partitions import by_size
 
-_LEAST_ROWS = 10
-# Under a floor of more than this share of the mean size, clusters would have to be nearly equal.
-_FLOOR_SHARE = 0.1
 _FEW_NODES = 16
 
 
@@ -50,7 +47,7 @@ def natural_level(decision: Decision, cloud: Cloud, least_rows: int | None) -> t
     """Return the estimate with no K, and the largest part's energy over the cloud's."""
     leaves, part_nodes = decision.leaves, decision.sweep.levels[-1].nodes
     cuts = Cuts(*(values[:, part_nodes.argmax()] for values in decision.part_cuts))
-    ratio, least_rows = energy_ratio(cuts, part_nodes.max(), cloud), least_rows or _LEAST_ROWS
+    ratio, least_rows = energy_ratio(cuts, part_nodes.max(), cloud), least_rows or LEAST_ROWS
     if leaves.nodes.sum() <= min(_FEW_NODES, leaves.graph.rows.sum() / least_rows):
         # A few rows with many copies each have no neighbourhoods to judge: they are the clusters.
         return decision.with_count(len(leaves.nodes), least_rows), ratio
@@ -59,7 +56,7 @@ def natural_level(decision: Decision, cloud: Cloud, least_rows: int | None) -> t
 
 def decide(decision: Decision, natural: Level | None, count: int, request: Request) -> Outcome:
     """Return `count` clusters, which are the natural ones if those are as many."""
-    chosen, least_rows = natural, request.min_cluster_size or _LEAST_ROWS
+    chosen, least_rows = natural, request.min_cluster_size or LEAST_ROWS
     if chosen is None or len(chosen.nodes) != count:
         chosen, least_rows = _with_count(decision, count, request)
     chosen = decision.level(by_size(chosen.labels, decision.leaves.graph.rows), chosen.resolution)
@@ -69,7 +66,7 @@ def decide(decision: Decision, natural: Level | None, count: int, request: Reque
     elif count == 1 and natural is chosen:
         levels = [chosen.labels]
     else:
-        levels = nested_levels(decision, chosen, least_rows)
+        levels = nested_levels(decision, chosen, request.min_cluster_size)
     tree = Tree.of(decision.leaves, chosen.labels)
     shares = np.bincount(chosen.labels, tree.leaf_volumes) / tree.leaf_volumes.sum()
     described = {
@@ -89,7 +86,7 @@ def decide(decision: Decision, natural: Level | None, count: int, request: Reque
 
 def _with_count(decision: Decision, count: int, request: Request) -> tuple[Level, int]:
     """Also return the fewest rows allowed in a cluster, which by default yields to the count."""
-    floor = min(math.ceil(_FLOOR_SHARE * decision.leaves.graph.rows.sum() / count), _LEAST_ROWS)
+    floor = default_least_rows(decision.leaves.graph.rows.sum(), count)
     for least_rows in [request.min_cluster_size] if request.min_cluster_size else (floor, 1):
         level = decision.with_count(count, least_rows)
         if len(level.nodes) == count:

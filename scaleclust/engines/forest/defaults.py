@@ -2,9 +2,9 @@
 
 SHARPNESS = 2.75
 """An edge as long as the bandwidth weighs exp(-SHARPNESS) of one with no length."""
-TEMPERING = 8.0
-"""In d dimensions, weights go as the bandwidth to the power -TEMPERING / d."""
-PRIOR_REACH = 8.0
+TEMPERING = 16.0
+"""In d dimensions, weights go as the bandwidth to the power -TEMPERING / d^2."""
+PRIOR_REACH = 3.0
 """How far the prior goes towards coarse levels. See `Chance.lowest_resolution`."""
 CONCENTRATION = 2.0
 """A level counts towards an estimate by (its support x their ARI^2) to this power."""

@@ -65,7 +65,7 @@ def _set_priority(tournament: Array, priorities: Array, group: int, priority: fl
 
 @kernel
 def average_linkage(block: Csr, masses: Array) -> tuple[Array, Array]:
-    """Merge the pair with the highest cut / (mass * mass), while any has an edge. Spoils its inputs.
+    """Merge the pair with the highest cut / (mass * mass), while edges remain. Spoils its inputs.
 
     Return each merge's children and cut. No merge raises that linkage for a third group, so a
     stored priority is an upper bound, and is checked only when it leads.

@@ -1,5 +1,6 @@
 """Merging a level's clusters until each is large enough, and until few enough are left."""
 
+import math
 from typing import Literal, get_args
 
 import numpy as np
@@ -11,6 +12,15 @@ from scaleclust.graphs.potts import PottsGraph
 Cost = Literal["energy", "normalised cut"]
 """The first merges small clusters soonest. The second merges the least distinct ones."""
 COSTS: tuple[Cost, ...] = get_args(Cost)
+
+
+LEAST_ROWS = 10
+_SHARE_OF_MEAN = 0.1
+
+
+def default_least_rows(n_rows: float, n_clusters: int) -> int:
+    """A floor near the clusters' mean size would force them to be nearly equal."""
+    return min(math.ceil(_SHARE_OF_MEAN * n_rows / n_clusters), LEAST_ROWS)
 
 
 def reduced(

@@ -27,10 +27,10 @@ class Chance(NamedTuple):
     def lowest_resolution(self, n_nodes: float) -> float:
         """Return where the prior ends.
 
-        A cloud becomes one cluster at about the escape of its halves over n. A thin shape in it
-        does so later, most of all in few dimensions, where that escape is small: so it is squared.
+        A cloud becomes one cluster at about the escape of its halves over n. A thin shape does so
+        later, most of all in few dimensions, where that escape is small: hence the power.
         """
-        return float(self.escape(n_nodes / 2)) ** 2 / n_nodes / defaults.PRIOR_REACH
+        return float(self.escape(n_nodes / 2)) ** defaults.PRIOR_REACH / n_nodes
 
 
 class Level(NamedTuple):

@@ -55,7 +55,7 @@ class Decision:
         return np.array(labels, np.int32).reshape(-1, len(self.leaves.nodes))
 
     def ari(self, partitions: Array | None = None) -> Array:
-        """Return the ARI of some partitions, by default the supported levels, with each of those."""
+        """Return the ARI of some partitions, by default the supported levels, with those."""
         if partitions is None:
             ari = adjusted_rand(self.partitions, self.partitions[:0], self.leaves.nodes)
         elif len(self.supported):

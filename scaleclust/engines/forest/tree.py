@@ -42,7 +42,7 @@ class Tree(NamedTuple):
         }
 
     def normalised_cuts(self) -> Array:
-        """At this root weight, a merge's children have even odds of being one tree of the forest."""
+        """At this root weight, a merge's children have even odds of being one tree."""
         volumes = subtree_sums(self.children, self.leaf_volumes)
         return self.cuts * (1 / volumes[self.children]).sum(axis=1)
 

@@ -89,9 +89,9 @@ def _scales(lists: Lists, metric: str, step: int) -> tuple[Array, Array]:
 
 def _kernel(bandwidths: Array, ratios: Array, width: int) -> _Kernel:
     dimension = dimension_of(ratios, width)
-    unit = np.median(bandwidths[bandwidths > 0]) if bandwidths.any() else np.float32(1)
+    unit = float(np.median(bandwidths[bandwidths > 0])) if bandwidths.any() else 1.0
     bandwidths = np.maximum(bandwidths / unit, np.float32(_NARROWEST))
-    tempering = defaults.TEMPERING / max(dimension, 2)
+    tempering = defaults.TEMPERING / max(dimension, 2) ** 2
     heights = np.clip(bandwidths, 1 / _BANDWIDTH_RANGE, _BANDWIDTH_RANGE) ** (-tempering / 2)
     return _Kernel(unit, bandwidths, heights, dimension, width ** (-1 / dimension))
 

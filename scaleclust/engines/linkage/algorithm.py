@@ -73,7 +73,9 @@ def grow_tree(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any = None) -
     if not recipe.may_ignore_copies or nearness is None:
         return grown
     recipe = recipe._replace(search=replace(_search_for(recipe), metric=metric))
-    first = first_of_groups(runtime, grown.graph or graph_for(runtime, rows, recipe.search), nearness)
+    first = first_of_groups(
+        runtime, grown.graph or graph_for(runtime, rows, recipe.search), nearness
+    )
     kept, position, sizes = np.unique(first, return_inverse=True, return_counts=True)
     # If most groups are large enough to be clusters, that is what they are.
     if np.median(sizes) >= recipe.min_samples or len(kept) <= recipe.min_samples:
@@ -213,9 +215,7 @@ def _by_boruvka(runtime: Runtime, rows: Rows, recipe: Recipe, metric: str) -> Gr
         counts = np.bincount(copies.first)[first_rows].astype(np.int32)
     alpha = float(metrics.as_lengths(metric, np.array(recipe.alpha)))
     counts_copies, counts = recipe.counts_copies(counts), recipe.counted(counts)
-    order, radii, edges, lengths = boruvka_tree(
-        runtime, points, counts, recipe.min_samples, alpha
-    )
+    order, radii, edges, lengths = boruvka_tree(runtime, points, counts, recipe.min_samples, alpha)
     del points, counts
     with runtime.stage("reduce"):
         edges = forests.take(edges, forests.rising_order(edges.weights))

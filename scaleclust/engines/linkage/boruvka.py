@@ -19,8 +19,8 @@ from scaleclust.graphs.kernels import Edges
 from scaleclust.kernels.simd import LANES
 from scaleclust.neighbors import tree_kernels
 from scaleclust.neighbors.kernels import Lists, empty_lists
-from scaleclust.neighbors.tree_kernels import Exits, Tree
 from scaleclust.neighbors.parameters import DEFAULT_NEIGHBORS
+from scaleclust.neighbors.tree_kernels import Exits, Tree
 from scaleclust.runtime import Blocks, Runtime
 
 _BLOCK_ROWS = 2**17

@@ -49,17 +49,18 @@ class Scales(NamedTuple):
         return cls(segment, partitions, thresholds[firsts], weights, nodes)
 
     def best_threshold(self) -> float:
-        """Splits that chance could explain count only beside others that divide the rows."""
-        beyond_chance = self.partitions[np.searchsorted(self.thresholds, 1, "right") - 1]
-        if is_dominated(np.bincount(beyond_chance, self.nodes)):
-            return 1.0
+        """The faintest splits count only beside clearer ones that divide the rows."""
+        clear = math.sqrt(self.thresholds[0])
+        is_below = self.thresholds <= clear
+        if is_dominated(np.bincount(self.partitions[is_below][-1], self.nodes)):
+            return clear
         return self.thresholds[(self._ari() ** defaults.LOSS_POWER @ self.weights).argmax()]
 
     def levels(self, labels: Array, node_of_row: Array) -> Levels:
         """Return the nodes' labels, amid the levels that add most to them."""
         of_segment = np.zeros((1, len(self.nodes)), np.int32)
         np.maximum.at(of_segment[0], self.segment_of_node, labels)
-        weights = self.weights * (labels.max() > 0 or self.best_threshold() != 1)
+        weights = self.weights * (labels.max() > 0)
         picks = most_telling(self._ari(), weights, self._ari(of_segment)[0])
         others = [self.partitions[pick] for pick in sorted(picks, reverse=True)]
         at = sum(each.max() < labels.max() for each in others)

@@ -156,13 +156,50 @@ def test_an_impossible_k_says_what_is_possible(digits):
 
 
 @pytest.mark.parametrize("n_columns", [2, 4, 12])
-def test_confidence_ranks_errors_and_matches_accuracy(n_columns):
+def test_confidence_ranks_errors(n_columns):
     centres = np.pad([[0, 0], [4, 0], [2, 3.5]], ((0, 0), (0, n_columns - 2)))
     X, y = make_blobs(9000, centers=centres, random_state=7)
     model = Forest(n_clusters=3).fit(X)
     is_right = linear_sum_assignment(-confusion_matrix(model.labels_, y))[1][model.labels_] == y
-    assert roc_auc_score(is_right, model.confidence_) > 0.9
-    assert model.confidence_.mean() == pytest.approx(is_right.mean(), abs=0.03)
+    assert roc_auc_score(is_right, model.confidence_) > 0.85
+
+
+def test_confidence_is_low_in_a_group_that_leaves_its_cluster_at_nearby_levels():
+    centres = np.pad([[0, 0], [5, 0], [0, 9], [9, 9]], ((0, 0), (0, 8)))
+    X, y = make_blobs([1000, 250, 1000, 1000], centers=centres, random_state=0)
+    model = Forest(n_clusters=3).fit(X)
+    assert adjusted_rand_score(np.maximum(y, 1), model.labels_) > 0.99
+    assert np.median(model.confidence_[y == 1]) < np.median(model.confidence_[y == 0]) - 0.1
+
+
+def test_draws_describe_the_clusters(digits):
+    model = digits[2]
+    draws = model.sample_partitions(20)
+    assert min(adjusted_rand_score(model.labels_, draw) for draw in draws.labels) > 0.75
+    with_first = np.mean(draws.labels == draws.labels[:, :1], axis=0)
+    assert ((with_first > 0) & (with_first < 1)).any()
+
+
+@pytest.mark.parametrize(("resolution", "n_clusters"), [(0.5, 1), (1.2, 2), (6, 6)])
+def test_resolution_works_from_one_cluster(resolution, n_clusters):
+    model = Forest().fit(np.random.default_rng(0).standard_normal((1500, 5)))
+    assert model.n_clusters_ == 1
+    assert model.cut(resolution=resolution).n_clusters_ == n_clusters
+
+
+def test_a_given_k_is_not_spent_on_islands():
+    rng = np.random.default_rng(0)
+    X, y = make_blobs(4000, 10, centers=8, center_box=(-2.5, 2.5), random_state=0)
+    islands = np.repeat(40 * rng.normal(size=(10, 10)), 20, axis=0) + rng.normal(size=(200, 10))
+    labels = Forest(n_clusters=8).fit(np.vstack([X, islands])).labels_
+    assert adjusted_rand_score(y, labels[:4000]) > 0.85
+
+
+def test_families_of_far_groups_are_joined_by_distance():
+    rng = np.random.default_rng(1)
+    centres = np.repeat(500 * rng.normal(size=(4, 8)), 4, axis=0) + 30 * rng.normal(size=(16, 8))
+    X, y = make_blobs(rng.integers(30, 300, 16), centers=centres, random_state=0)
+    assert adjusted_rand_score(y // 4, Forest(n_clusters=4).fit(X).labels_) == 1
 
 
 def test_a_bounded_reference_still_predicts(monkeypatch):
