@@ -16,6 +16,9 @@ _LEAST_ROWS = 8
 _WORD_BITS = (8, 16, 32, 64)
 _EVEN_BITS = 4
 """In packed bits, no place of a byte is set this many times as often as another."""
+_FEW_WORDS = 8
+"""So few different values may be codes, whatever their size."""
+_PROBED_WORDS, _FLIPPED_SHARE = 4096, 0.1
 _MOST_LEVELS = 32
 """A column with more fractional values than this is continuous."""
 
@@ -57,6 +60,8 @@ def _packed_word_bits(sample: Any) -> int | None:
     # A float rounds the greatest 64-bit words up to a power of two.
     span = greatest if least >= 0 else 2 * max(-least, greatest)
     bits = next((bits for bits in _WORD_BITS if span <= 2.0**bits), None)
+    if bits and bits > 16 and _are_hashes(sample):
+        return bits
     if bits is None or greatest - least < 2.0 ** (bits - 1):
         return None
     # Only a word's top byte is sure to survive as a float.
@@ -68,18 +73,38 @@ def _packed_word_bits(sample: Any) -> int | None:
     counts[0] = len(np.unique(tops.indices)) * tops.shape[0] - tops.nnz
     # Signed bytes are either reinterpreted, or are 128 less than the packed ones.
     readings = [counts, np.roll(counts, 128)] if least < 0 else [counts]
-    return bits if any(map(_are_packed_bytes, readings)) else None
+    # The top bytes of wider words are only a share of all, so chance leaves them less even.
+    evenness = _EVEN_BITS if bits == 8 else 2 * _EVEN_BITS
+    return bits if any(_are_packed_bytes(each, evenness) for each in readings) else None
 
 
-def _are_packed_bytes(counts: Array) -> bool:
+def _are_hashes(sample: Any) -> bool:
+    """Hashes of similar things have uneven bytes, but differ in single bits, both high and low."""
+    sizes = abs(sample.data)
+    # As floats, such words have lost their low bits, and cannot even be tested for equality.
+    if len(np.unique(sample.data[sizes > 2**53])) > _FEW_WORDS:
+        return True
+    is_wide = (sizes >= 2**16) & (sizes <= 2**53)
+    # A mask for each column keeps its words apart from the others', and keeps their differences.
+    masks = sample.indices[is_wide].astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    words = np.unique(sample.data[is_wide].astype(np.int64).view(np.uint64) ^ masks)
+    if len(words) <= _FEW_WORDS:
+        return False
+    probes = words[:: len(words) // _PROBED_WORDS + 1]
+    flipped = probes[:, None] ^ (np.uint64(1) << np.arange(32, dtype=np.uint64))
+    is_present = words[np.searchsorted(words, flipped) % len(words)] == flipped
+    return all(byte.any(axis=1).mean() > _FLIPPED_SHARE for byte in np.split(is_present, 4, axis=1))
+
+
+def _are_packed_bytes(counts: Array, evenness: int) -> bool:
     """Judge by how often each byte occurs. Counts and codes seldom set their high bits."""
-    if np.count_nonzero(counts) <= 8:
+    if np.count_nonzero(counts) <= _FEW_WORDS:
         return False
     shares = counts / counts.sum()
     places = shares @ np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
     # Pixels do set them, but are zero far more often than eight separate bits would be.
     has_separate_bits = shares[0] ** 2 <= np.prod(1 - places)
-    return bool(has_separate_bits and places.max() < _EVEN_BITS * places.min())
+    return bool(has_separate_bits and places.max() < evenness * places.min())
 
 
 def _is_continuous(sample: Any) -> bool:

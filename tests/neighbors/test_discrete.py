@@ -77,3 +77,20 @@ def test_bits_codes_and_counts_are_taken():
     for X in counts:
         expected = sc.knn_graph(X != 0, metric="jaccard").distances
         np.testing.assert_array_equal(sc.knn_graph(X, metric="jaccard").distances, expected)
+
+
+@pytest.mark.parametrize("word", ["u8", "i8", "u4", "i4"])
+@pytest.mark.parametrize("noise", [0.01, 0.03, 0.08])
+def test_one_column_of_clustered_hashes_is_refused(word, noise):
+    for seed in range(10):
+        rng, width = np.random.default_rng(seed), 8 * int(word[1])
+        centres = rng.random((2 + seed % 3, width)) < 0.5
+        hashes = centres[np.arange(300) % len(centres)] ^ (rng.random((300, width)) < noise)
+        with pytest.raises(sc.InputError, match=r"np\.unpackbits"):
+            sc.knn_graph(np.packbits(hashes, axis=1).view(word), metric="hamming")
+
+
+def test_large_codes_are_taken():
+    codes = np.random.default_rng(0).integers(40, size=(300, 10))
+    for X in (codes + 10**6, codes * 2**20, codes * 10**5):
+        sc.knn_graph(X, metric="hamming")
