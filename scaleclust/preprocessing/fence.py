@@ -46,6 +46,8 @@ class Fence(NamedTuple):
         radius = min(FAR * distances[-1 - few], FAR**2 * distances[-1 - most])
         return cls(centre, units, float(radius))
 
+    # A distance that overflows is infinite, and so rightly far.
+    @np.errstate(over="ignore")
     def distances(self, rows: Any) -> Array:
         if sparse.issparse(rows):
             return np.sqrt(rows.astype(np.float64).power(2).sum(axis=1))
@@ -53,6 +55,7 @@ class Fence(NamedTuple):
         offsets /= self.units
         return np.sqrt(np.einsum("ij,ij->i", offsets, offsets))
 
+    @np.errstate(over="ignore")
     def holds(self, least: float, greatest: float, n_columns: int) -> bool:
         """Return whether no row with values in this range can be far."""
         corner = np.maximum(greatest - self.centre, self.centre - least) / self.units

@@ -39,10 +39,8 @@ class Strays(NamedTuple):
     ) -> "Strays":
         """Look at all rows only if the least and the greatest of their values leave room."""
         fence = Fence.fit(sparse.csr_array(sample) if rows.is_sparse else sample)
-        # Values too large to square are refused by the survey.
-        with np.errstate(over="ignore"):
-            if fence.holds(*extremes, rows.n_columns):
-                return cls.none()
+        if fence.holds(*extremes, rows.n_columns):
+            return cls.none()
         numbers = stack(runtime.map(_far_rows, rows.blocks, rows.starts, fence))
         if not 0 < len(numbers) <= MOST_STRAYS:
             return cls.none()
