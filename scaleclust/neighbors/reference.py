@@ -25,6 +25,8 @@ _SEARCHED_IN_FULL = 4096
 _SPREAD = 0.5
 _DOUBT_WEIGHT = 200
 _PILOTS = 400
+_OWN_DISTANCE = 0.2
+"""A voter within this share of the next one's distance is taken to be the row itself."""
 _FEWEST_NOISE_PILOTS, _NOISE_PILOTS = 2000, 8192
 _ROW_ARRAYS = ("reference_rows", "reference_data", "reference_indices", "reference_indptr")
 
@@ -39,6 +41,8 @@ class Ballot(NamedTuple):
     familiarity: Familiarity | None = None
     noise_odds: Array | None = None
     """Coefficients of `_signs_of_noise`, and an intercept. Without them, noise wins by votes."""
+    abstains: Array | None = None
+    """Which rows have no vote on themselves."""
 
 
 @dataclass(frozen=True)
@@ -99,8 +103,15 @@ class Reference:
             arrays["reference_numbers"], stored_matrix("reference", arrays, n_columns), space
         )
 
-    def ballot(self, labels: Array, confidence: Array, *, weigh_noise: bool = False) -> Ballot:
-        """Index the rows. `labels` and `confidence` are per input row."""
+    def ballot(
+        self,
+        labels: Array,
+        confidence: Array,
+        *,
+        weigh_noise: bool = False,
+        abstains: Array | None = None,
+    ) -> Ballot:
+        """Index the rows. `labels`, `confidence` and `abstains` are per input row."""
         if is_dense_euclidean(self.space.search_metric, self.rows):
             order, centres, bounds = sort_into_cells(self.rows, generator(0, "reference"))
         else:
@@ -108,6 +119,8 @@ class Reference:
         numbers = self.numbers[order]
         cells = Cells(self.rows[order], centres, bounds)
         ballot = Ballot(self.space, cells, labels[numbers], confidence[numbers])
+        if abstains is not None:
+            ballot = ballot._replace(abstains=abstains[numbers])
         if not (weigh_noise and len(numbers) > _FEWEST_NOISE_PILOTS and ballot.labels.min() < 0):
             return ballot
         favour = _favour(labels, confidence)
@@ -178,7 +191,7 @@ def _most_rows(rows: Rows) -> int:
 
 
 def vote(block: Matrix, ballot: Ballot) -> tuple[Array, Array]:
-    """Label rows by their nearest reference rows. A reference row gets its own label back."""
+    """Label rows by their nearest reference rows. One that votes on itself keeps its label."""
     (labels, confidence), familiarity = vote_and_familiarity(block, ballot)
     return labels, confidence * familiarity
 
@@ -188,6 +201,11 @@ def vote_and_familiarity(block: Matrix, ballot: Ballot) -> tuple[tuple[Array, Ar
     if (nodes[:, 0] < 0).any():
         raise InputError("Some values are so large that their distances overflow. Drop those rows.")
     weights, labels = _weights(found), ballot.labels[nodes]
+    if ballot.abstains is not None:
+        is_own = ballot.abstains[nodes[:, 0]] & (nodes[:, 1] >= 0)
+        is_own &= distances[:, 0] <= _OWN_DISTANCE * distances[:, 1]
+        weights[is_own, 0] = 0
+        weights[is_own, 1:] = _weights(Lists(nodes[is_own, 1:], distances[is_own, 1:]))
     support = np.stack([(weights * (labels == mine[:, None])).sum(axis=1) for mine in labels.T])
     if (odds := ballot.noise_odds) is not None:
         support[labels.T < 0] = -1

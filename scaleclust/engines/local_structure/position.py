@@ -48,8 +48,8 @@ def nearest_votes(space: Space, voters: Any, votes: Votes, queries: Any) -> Vote
     return Votes(*vote(queries, ballot_of(voters, as_they_are, votes)))
 
 
-def ballot_of(voters: Any, space: Space, votes: Votes) -> Ballot:
-    return Reference(np.arange(voters.shape[0]), voters, space).ballot(*votes)
+def ballot_of(voters: Any, space: Space, votes: Votes, abstains: Array | None = None) -> Ballot:
+    return Reference(np.arange(voters.shape[0]), voters, space).ballot(*votes, abstains=abstains)
 
 
 @dataclass(frozen=True)

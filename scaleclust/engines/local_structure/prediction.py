@@ -49,6 +49,9 @@ def stored_predictor(
     reference = Reference.choose(runtime, rows, graph, codes[first], confidence[first])
     votes = {"codes": codes, "confidence": confidence}
     arrays = {f"reference_{name}": values[reference.numbers] for name, values in votes.items()}
+    agreeing = graph.node_of_row[codes == codes[first][graph.node_of_row]]
+    is_repeated = np.bincount(agreeing, minlength=graph.n_nodes) > 1
+    arrays["reference_is_repeated"] = is_repeated[graph.node_of_row[reference.numbers]]
     return reference.arrays() | arrays, reference.model()
 
 
@@ -104,11 +107,23 @@ def _by_position(runtime: Runtime, rows: Rows, fitted: Clustering, n_classes: in
         reference = Reference.restore(fitted.arrays, fitted.model, rows.n_columns)
         votes = Votes(fitted.arrays["reference_codes"], fitted.arrays["reference_confidence"])
         require_defined(runtime, rows, reference.space.metric)
-        ballot = wary(ballot_of(reference.rows, reference.space, votes))
+        ballot = wary(ballot_of(reference.rows, reference.space, votes, _abstainers(fitted)))
         into = (Keep(8 * rows.n_rows), Gather())
         blocks, familiarity = runtime.run(vote_and_familiarity, rows.blocks, ballot, into=into)
     posterior = _in_small_blocks(blocks, rows.bounds, n_classes, _vote_shares)
     return replace(posterior, familiarity=stack(familiarity))
+
+
+def _abstainers(fitted: Clustering) -> Array | None:
+    """A row that voted on itself would only repeat the label that it was given.
+
+    It still votes if a copy of it had that label too, or if its class has no other voter.
+    """
+    if fitted.diagnostics["mode"] == "no labels":
+        return None
+    codes = fitted.arrays["reference_codes"]
+    is_repeated = fitted.arrays.get("reference_is_repeated", np.zeros(len(codes), bool))
+    return ~is_repeated & (np.bincount(codes)[codes] > 1)
 
 
 def recall(fitted: Clustering) -> Posterior:

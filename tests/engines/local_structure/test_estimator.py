@@ -167,3 +167,19 @@ def test_given_labels_do_not_count_as_right_answers(cube, tmp_path):
     assert model.error_curve(y).error[-1] == pytest.approx(np.mean((model.labels_ != y)[few < 0]))
     with pytest.raises(sc.InputError, match="as given"):
         model.error_curve(few)
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-4, 1e-2])
+def test_by_position_a_row_has_no_vote_on_itself(blobs, jitter):
+    X, y = blobs[0][:600], blobs[1][:600]
+    flipped = np.where(np.arange(600) % 10 == 0, (y + 1) % 3, y)
+    model = sc.LocalStructure(structure_weight=0).fit(X, flipped)
+    X = X + np.random.default_rng(0).normal(0, jitter, X.shape)
+    assert np.mean(model.predict(X)[::10] == y[::10]) > 0.85
+    assert 0.09 < model.error_curve(flipped, X).error[-1] < 0.2
+
+
+def test_a_lone_example_and_agreeing_copies_keep_their_votes():
+    grid = np.indices((8, 8)).reshape(2, -1).T
+    X, y = np.r_[grid, grid, [[20, 20]]], np.r_[np.tile(grid.sum(axis=1) % 2, 2), 2]
+    np.testing.assert_array_equal(sc.LocalStructure(structure_weight=0).fit(X, y).predict(X), y)
