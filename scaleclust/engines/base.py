@@ -20,7 +20,7 @@ from scaleclust.core.shape import Shape
 from scaleclust.engines import fitting, planning
 from scaleclust.engines.clustering import Clustering, Origin
 from scaleclust.engines.run import Run
-from scaleclust.engines.sequel import Start
+from scaleclust.engines.sequel import Start, reordering
 from scaleclust.preprocessing.parameters import PreprocessingParameters
 from scaleclust.runtime import Rows, Runtime, load_rows
 from scaleclust.runtime.forecast import Forecast, Phase
@@ -132,8 +132,8 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
             if not np.array_equal(values, fitted):
                 raise InputError(
                     f"{name} was edited after the fit, and no longer agrees with the model, which "
-                    "is what is saved and continued. Keep edited labels in an array of your own, "
-                    "or give them to an engine that takes init_labels."
+                    "is what is saved, judged, compared and continued. Keep edited labels in an "
+                    "array of your own, or give them to an engine that takes init_labels."
                 )
 
     def _derive(
@@ -180,6 +180,7 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
 
         Both are saved with the result. One that has failed a gate is never taken as `previous`.
         """
+        self._require_unedited()
         with explained_as_parameters("gates"):
             self._fitted = self._run.judged(truth, gates)
         return self._run.record.failed_gates
@@ -217,6 +218,8 @@ class Engine(PreprocessingParameters, ClusterMixin, BaseEstimator):
         source = None if X is None else open_rows(X, like=self._origin.selected)
         if (rows := self._load_rows(runtime, source)) is None:
             return None
+        if source and (positions := reordering(self._origin, source)):
+            rows = replace(rows.with_columns(positions), column_names=self._origin.column_names)
         rows = self._origin.aligned(rows, type(self).__name__)
         return self._run.record.transform.applied(runtime, rows)
 

@@ -13,7 +13,7 @@ from scaleclust.engines.planning import make_room
 from scaleclust.engines.previous import previous_estimator
 from scaleclust.engines.record import Record
 from scaleclust.engines.run import Run, first_lineage, metric_of
-from scaleclust.engines.sequel import Sequel
+from scaleclust.engines.sequel import Sequel, reordering, require_shared_rows
 from scaleclust.lineage.matching import repeated_id
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.metrics import normalises
@@ -41,6 +41,8 @@ def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **in
     with Runtime.start(engine.engine_name) as runtime:
         make_room(engine, runtime, source, inputs.get("graph"), has_previous=bool(before))
         row_ids = ids_of(source) if source else None
+        if before and source:
+            require_shared_rows(before._run, source, row_ids)
         restrictions = restrictions_on(source, ids, before, *inputs.values())
         raw = engine._load_rows(runtime, source)
         runtime.identify(raw.fingerprint if raw else "", engine.as_dict())
@@ -50,8 +52,10 @@ def fit(engine: "Engine", X: Any, *, ids: Any = None, previous: Any = None, **in
         clustering = engine._cluster(runtime, rows, **inputs)
         if source is None:
             row_ids = checked_ids(ids, len(clustering.labels))
-        sequel = Sequel(before, runtime, raw, clustering, row_ids) if before else None
-        if sequel:
+        sequel = None
+        if before:
+            is_reordered = bool(source and reordering(before._origin, source))
+            sequel = Sequel(before, runtime, raw, clustering, row_ids, is_reordered=is_reordered)
             clustering = sequel.clustering(engine, rows, inputs)
 
         clustering = clustering.finished(runtime)

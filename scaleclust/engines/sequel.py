@@ -1,12 +1,14 @@
 """A fit that goes on from an earlier run."""
 
+import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.engines.clustering import Clustering
+from scaleclust.core.errors import InputError, ScaleclustWarning
+from scaleclust.engines.clustering import Clustering, Origin
 from scaleclust.engines.run import Run
 from scaleclust.lineage.carrying import Carried
 from scaleclust.lineage.changes import Clusters
@@ -14,6 +16,8 @@ from scaleclust.lineage.succession import Earlier, Succession
 from scaleclust.quality.survey import Probe
 from scaleclust.runtime import Rows, Runtime
 from scaleclust.runtime.outputs import gathered
+from scaleclust.storage.roles import folded
+from scaleclust.storage.sources import Source
 
 if TYPE_CHECKING:
     from scaleclust.engines.base import Engine
@@ -35,6 +39,31 @@ def clusters_of(run: Run) -> Clusters:
     return run.clusters()._replace(classes=run.clustering.model.get("label_values"))
 
 
+def reordering(origin: Origin, source: Source) -> list[int] | None:
+    """Return where the source has each of a fit's columns, if it has those in another order."""
+    fitted, given = origin.column_names or origin.selected.labels, source.column_labels
+    if not (fitted and given) or fitted == given or len(fitted) != len(given):
+        return None
+    fitted, given = ([folded(name) for name in names] for names in (fitted, given))
+    position = {name: at for at, name in enumerate(given)}
+    if fitted == given or len(position) < len(given) or position.keys() != set(fitted):
+        return None
+    return [position[name] for name in fitted]
+
+
+def require_shared_rows(run: Run, source: Source, ids: Array | None) -> None:
+    """Without ids a row is known by its values, in the order of the columns."""
+    by_ids = ids is not None and run.record.ids is not None
+    by_position = not run.clustering.is_pointwise and len(run.clustering.labels) == source.shape[0]
+    if not (by_ids or by_position) and reordering(run.origin, source):
+        fitted = run.origin.column_names or run.origin.selected.columns or []
+        raise InputError(
+            f"{source.name} has the previous run's columns in another order, so none of its rows "
+            f"would be recognised. Put them in that run's order, {fitted[:10]}; for a table, list "
+            "them in --columns (columns= in open_rows)."
+        )
+
+
 class Sequel:
     def __init__(
         self,
@@ -43,11 +72,13 @@ class Sequel:
         raw: Rows | None,
         fresh: Clustering,
         ids: Array | None,
+        *,
+        is_reordered: bool,
     ) -> None:
         self._before, self._runtime, self._fresh = before, runtime, fresh
         self._carried: Carried | None = None
         run = before._run
-        self._has_same_columns = raw is None or not run.origin.mismatch(raw, "")
+        self._has_same_columns = raw is None or not (is_reordered or run.origin.mismatch(raw, ""))
         is_usable = run.can_predict and run.clustering.is_pointwise
         can_predict = raw and self._has_same_columns and is_usable
         earlier = Earlier(
@@ -90,6 +121,13 @@ class Sequel:
             if run.clustering.class_ids is None:
                 lineage = self._succession.continued(lineage, clusters, self._carried)
             lineage = self._succession.with_changes(lineage, clusters)
+        if not (self._has_same_columns or (lineage.changes or {}).get("shared_rows")):
+            warnings.warn(
+                "The columns differ from the previous run's, and no row was recognised, so no "
+                "cluster id is passed on. Give both runs ids, or the same columns.",
+                ScaleclustWarning,
+                stacklevel=2,
+            )
         return run._replace(record=replace(run.record, lineage=lineage))
 
     def _predict(self, runtime: Runtime, raw: Rows) -> tuple[Any, Any]:

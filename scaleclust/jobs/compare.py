@@ -47,6 +47,7 @@ def compare(first: Any, second: Any) -> dict[str, Any]:
 
 def _run(given: Any) -> Run:
     if hasattr(type(given), "_run"):
+        given._require_unedited()
         return given._run
     if not isinstance(given, str | os.PathLike):
         raise InputError(f"A {type(given).__name__} is no result. Give an estimator or a path.")

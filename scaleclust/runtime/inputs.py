@@ -16,11 +16,11 @@ from scaleclust.runtime import settings
 from scaleclust.runtime.space import new_folder
 from scaleclust.storage.columns import MissingAsFill
 from scaleclust.storage.location import Location, explained
+from scaleclust.storage.origins import stored_at
 from scaleclust.storage.permissions import restrictions_of
 from scaleclust.storage.roles import IDS, Reading, Selected
 from scaleclust.storage.sources import Source, in_memory
 from scaleclust.storage.table_files import table_files
-from scaleclust.storage.zarr_arrays import local_folder
 from scaleclust.storage.zarr_sources import is_zarr, open_zarr
 
 if TYPE_CHECKING:
@@ -86,24 +86,23 @@ def open_rows(
     source = _open(X, reading, missing_as_fill=missing_as_fill, glance=glance)
     if isinstance(ids, str) and ids.strip().casefold() == (source.selected.ids or "").casefold():
         ids = source.beside.get(IDS, ids)
-    locations = locations_of([X])
+    # A frame or another wrapper may hand over a view of a mapped file.
+    locations = locations_of([X, source.data if source.is_mapped else None])
     restrictions = () if glance else restrictions_of(locations)
     return open_rows(replace(source, locations=locations, restrictions=restrictions), ids=ids)
 
 
 def locations_of(inputs: Iterable[Any]) -> tuple[Location, ...]:
-    """Return where those inputs lie that are paths, local Zarr nodes or mapped files."""
+    """Return where those inputs lie that are paths, or arrays that are backed by files."""
     found = []
     for given in inputs:
         if isinstance(given, MissingAsFill):
             given = given.column
-        if isinstance(given, np.memmap):
-            given = given.filename
         if isinstance(given, str | os.PathLike):
             found.append(Location.parse(given))
-        elif is_zarr(given) and (folder := local_folder(given)):
-            found.append(folder)
-    return tuple(found)
+        else:
+            found += stored_at(given)
+    return tuple(dict.fromkeys(found))
 
 
 def _open(X: Any, reading: Reading, *, missing_as_fill: bool, glance: bool) -> Source:
@@ -119,13 +118,12 @@ def _open(X: Any, reading: Reading, *, missing_as_fill: bool, glance: bool) -> S
         return open_zarr(X, reading, missing_as_fill=missing_as_fill, glance=glance)
     if (dask_array := sys.modules.get("dask.array")) and isinstance(X, dask_array.Array):
         return _open_dask(X)
-    return in_memory(X.sparse.to_coo() if hasattr(X, "iloc") and hasattr(X, "sparse") else X)
+    return in_memory(X)
 
 
 def _is_frame(X: Any) -> bool:
-    """A pandas frame of sparse columns is a matrix."""
     is_table = hasattr(type(X), "iloc") or hasattr(type(X), "__arrow_c_stream__")
-    return is_table and hasattr(X, "columns") and not hasattr(getattr(X, "sparse", None), "to_coo")
+    return is_table and hasattr(X, "columns")
 
 
 def _with_ids(source: Source, ids: Any) -> Source:

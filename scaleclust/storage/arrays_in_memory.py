@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputTypeError
@@ -42,3 +43,19 @@ def number_matrix(X: Any) -> Array:
     if array.dtype.kind == "c":
         raise InputTypeError("Complex data not supported. Give real and imaginary columns.")
     return array
+
+
+def is_labelled_array(X: Any) -> bool:
+    """Know xarray's DataArray without importing it."""
+    return all(hasattr(type(X), name) for name in ("dims", "coords", "dtype", "encoding"))
+
+
+def mapped_file(array: Any) -> Any:
+    """Return the path of the file that an array maps, through any number of views."""
+    if sparse.issparse(array):
+        array = getattr(array, "data", None)
+    while array is not None:
+        if isinstance(array, np.memmap) and array.filename:
+            return array.filename
+        array = array.obj if isinstance(array, memoryview) else getattr(array, "base", None)
+    return None

@@ -11,7 +11,7 @@ from pyarrow import compute
 
 from scaleclust.core.arrays import Array
 from scaleclust.core.errors import InputError, InputTypeError
-from scaleclust.storage.roles import IDS, ColumnNames, Roles, Selected
+from scaleclust.storage.roles import IDS, ColumnNames, Roles, Selected, is_numbering
 from scaleclust.storage.row_numbers import judged_rows, row_number_columns
 
 _HEAD_BYTES = 2**26
@@ -28,14 +28,16 @@ class Batch(NamedTuple):
 
 
 class Part(NamedTuple):
-    rows: Array
+    rows: Any
+    """An array, or a sparse matrix from a frame of sparse columns."""
     beside: dict[str, Array]
     """Other columns by name, and the ids under `IDS`."""
     selected: Selected = Selected()
 
     @property
     def column_names(self) -> list[str] | None:
-        return None if self.selected.has_lists else self.selected.columns
+        labels = self.selected.labels
+        return None if labels is None or is_numbering(labels) else labels
 
 
 def refuse_column(name: str, kind: Any, file: str) -> InputTypeError:
@@ -50,10 +52,17 @@ def is_list(kind: Any) -> bool:
     return pa.types.is_nested(kind) or isinstance(kind, pa.FixedShapeTensorType)
 
 
-def require_numeric(name: str, kind: Any, file: str) -> None:
+def is_number(kind: Any) -> bool:
     tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal)
-    of_values = getattr(kind, "value_type", kind) if is_list(kind) else kind
-    if not any(test(of_values) for test in tests):
+    return any(test(kind) for test in tests)
+
+
+def value_type(kind: Any) -> Any:
+    return getattr(kind, "value_type", kind) if is_list(kind) else kind
+
+
+def require_numeric(name: str, kind: Any, file: str) -> None:
+    if not is_number(value_type(kind)):
         raise refuse_column(name, kind, file)
 
 
@@ -97,7 +106,7 @@ def feature_matrix(features: Any, start: int, file: str) -> Array:
 
 
 def values_beside(columns: Any, roles: Roles, start: int, file: str) -> dict[str, Array]:
-    if id_column := roles.beside.get(IDS):
+    if (id_column := roles.beside.get(IDS)) is not None:
         _require_filled(columns[id_column], id_column, start, file)
     return {
         name: (_ids if name == IDS else _values)(columns[column])
@@ -186,10 +195,10 @@ def _listed(column: Any, name: str, start: int, file: str) -> Array:
 
 
 def _ids(column: Any) -> Array:
-    """Keep every digit of a decimal, and spell out bytes."""
+    """Keep every digit of a decimal, and spell out bytes, intervals and tuples."""
     if pa.types.is_decimal(column.type):
         return _values(column.cast(pa.string()))
-    if isinstance(column[0].as_py(), bytes | uuid.UUID):
+    if isinstance(column[0].as_py(), bytes | uuid.UUID | dict | list):
         spelled = [
             each.hex() if isinstance(each, bytes) else str(each) for each in column.to_pylist()
         ]

@@ -5,6 +5,7 @@ on an object store by the copies of `object_commit`.
 """
 
 import json
+import mimetypes
 import os
 import re
 import uuid
@@ -24,7 +25,10 @@ MARK = "scaleclust"
 REJECTED = ".rejected"
 _REPLACED = ".scaleclust-replaced"
 _FILE_SUFFIX = re.compile(
-    r"\.(parquet|parq|pq|csv|tsv|txt|gz|npy|npz|h5ad|h5|feather|arrow|json|jsonl|xlsx|html|zip)$",
+    r"\.(parquet|parq|pq|pqt|orc|avro|feather|arrows?|ipc|lance|[ct]sv|psv|tab|txt|dat"
+    r"|(nd|geo)?jsonl?|ya?ml|toml|xls[xmb]?|ods|db|sqlite3?|duckdb|dta|sav|sas7bdat|rds|rda(ta)?"
+    r"|np[yz]|mat|mtx|h5(ad|mu)?|hdf5?|loom|nc4?|pkl|pickle|joblib|pth?|onnx|safetensors"
+    r"|gz(ip)?|bz2|xz|zstd?|lz4|lzma|snappy|br|7z|tgz)$",
     re.IGNORECASE,
 )
 
@@ -40,11 +44,19 @@ def is_unfinished(name: str) -> bool:
     return STAGING in name or name.endswith(_REPLACED)
 
 
+def _file_suffix(name: str) -> str | None:
+    """Return a suffix that promises a file: a data format's, or a registered media type's."""
+    suffix = Path(name).suffix.lower()
+    # A new table holds Python's own list, which is the same on every machine.
+    is_registered = len(suffix) > 3 and suffix in mimetypes.MimeTypes().types_map[True]
+    return suffix if is_registered or _FILE_SUFFIX.search(name) else None
+
+
 def check_output(output: Location, *, overwrite: bool) -> None:
     """Refuse an output that would harm other data, after mending an interrupted replacement."""
-    if suffix := _FILE_SUFFIX.search(output.name):
+    if suffix := _file_suffix(output.name):
         raise OutputError(
-            f"{output} is named like a {suffix[0]} file, but a result is a Zarr folder. End its "
+            f"{output} is named like a {suffix} file, but a result is a Zarr folder. End its "
             "name in .zarr; `scaleclust export` makes a table of a result."
         )
     with explained(f"write to {output}", OutputError):

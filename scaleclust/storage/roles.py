@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from scaleclust.core.errors import InputError
 
@@ -18,10 +20,28 @@ class Selected(NamedTuple):
     key: str | None = None
     """The array of a Zarr group."""
     columns: list[str] | None = None
-    """The features of a table."""
+    """The features of a table, or the numbers that stand for another input's column names."""
     has_lists: bool = False
     """Whether any of those holds a list in each row."""
     ids: str | None = None
+
+    @property
+    def labels(self) -> list[str] | None:
+        """A name or number for each column of the rows."""
+        return None if self.has_lists else self.columns
+
+
+def is_numbering(names: Sequence[str]) -> bool:
+    """pandas and AnnData number the columns that have no names."""
+    return all(name == str(position) for position, name in enumerate(names))
+
+
+def spelled(labels: Iterable[Any]) -> list[str]:
+    """Return column labels as text, in which 400.0 and 400 are the same."""
+    return [
+        str(int(each)) if isinstance(each, float | np.floating) and each.is_integer() else str(each)
+        for each in labels
+    ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +96,10 @@ class Roles(NamedTuple):
         # Flat columns can stand for the list that a fit read, but another list cannot.
         if not listed and is_named and (has_lists or not like.has_lists):
             listed = like.columns or []
+            own = [name for name in names if name not in index and name.lower() != "id"]
+            # Mere numbers are matched with numbers, and go by position against names.
+            if (is_numbering(listed) or is_numbering(own)) and not any(map(columns.has, listed)):
+                listed = []
         chosen = [names[position] for position in columns.positions(listed)]
         beside = {name: columns.spelling(name) for name in reading.beside if columns.has(name)}
         by_name = [name for name in names if name.lower() == "id"]
@@ -83,7 +107,7 @@ class Roles(NamedTuple):
         naming = [name for name in implied if index.get(name, True)]
         if like.ids and columns.has(like.ids):
             naming.insert(0, like.ids)
-        if id_column := reading.id_column or next(iter(naming), None):
+        if (id_column := reading.id_column or next(iter(naming), None)) is not None:
             beside[IDS] = columns.spelling(id_column)
         taken = {*beside.values(), *implied}
         features = chosen or [name for name in names if name not in taken]
@@ -107,10 +131,10 @@ class ColumnNames:
         self._names, self._table = names, table
         self._alike: dict[str, list[int]] = defaultdict(list)
         for position, name in enumerate(names):
-            self._alike[_folded(name)].append(position)
+            self._alike[folded(name)].append(position)
 
     def has(self, name: str) -> bool:
-        return _folded(name) in self._alike
+        return folded(name) in self._alike
 
     def spelling(self, name: str) -> str:
         return self._names[self._position(name)]
@@ -124,7 +148,7 @@ class ColumnNames:
         return [self._position(name) for name in names]
 
     def _position(self, name: str) -> int:
-        if not (alike := self._alike.get(_folded(name))):
+        if not (alike := self._alike.get(folded(name))):
             raise InputError(
                 f"{self._table} has no column {name!r}. Its columns: {self._names[:20]}."
             )
@@ -134,5 +158,5 @@ class ColumnNames:
         return found[0]
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return name.strip().casefold()

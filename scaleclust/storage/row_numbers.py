@@ -2,20 +2,26 @@
 
 import math
 import re
+import warnings
 
 import numpy as np
 
-from scaleclust.core import events
 from scaleclust.core.arrays import Array
-from scaleclust.core.errors import InputError
+from scaleclust.core.errors import InputError, ScaleclustWarning
 
 _JUDGED_VALUES, _JUDGED_ROWS = 2**22, (2**8, 2**16)
 _LEAST_SURPRISE = 20.0
 """A tolerance, in nats: a measured column passes for a counter once in e^20 tables."""
-_SAVED_INDEX = re.compile(r"Unnamed: \d+(\.\d+)?|index|level_\d+|__\w*index\w*__", re.IGNORECASE)
+_NEARLY_ALL = 0.9
+_FEW_LEVELS = 31
+"""Codes, hours and the days of a month take no more values than this."""
 _IDENTIFIER = re.compile(
-    r"(?i:(^|[\W_])(id|idx|index|key|uid|row|rowid|rownum)$|^id[\W_])|[a-z]I[Dd]$"
+    r"(?i:^(Unnamed: \d+(\.\d+)?|__\w*index\w*__|\s*)$"
+    r"|(^|[\W_])(id|key|uid|rowid|rownum)$|^id[\W_])|[a-z]I[Dd]$"
 )
+_POSITION = re.compile(r"(row[\W_]*)?(index|idx|nr|no|num|number)\.?|row|level_\d+|#", re.I)
+_HINT = re.compile(r"(index|idx|nr|no|num|number|row|id)\.?$|^_c0$", re.I)
+"""Such a name may as well be a measurement's: a price index, or lactic acid."""
 
 
 def judged_rows(n_columns: int) -> int:
@@ -33,38 +39,75 @@ def row_number_columns(names: list[str], head: Array, table: str, has_others: bo
     found, doubtful = set(), []
     for position in whole:
         name, values = names[position], head[:, position].astype(np.float64)
-        if _SAVED_INDEX.fullmatch(name) or (_IDENTIFIER.search(name) and _tells_rows_apart(values)):
+        if _bears_out(name, values):
             found.add(name)
-        elif _counter_surprise(values) > _LEAST_SURPRISE:
+        elif _is_counter(values):
             doubtful.append(name)
     if doubtful and (has_others or len(doubtful) + len(found) < len(names)):
         raise InputError(
             f"Column {doubtful[0]!r} of {table} seems only to number the rows. Name it with --ids, "
             "or list the columns to cluster with --columns (ids= and columns= in open_rows)."
         )
-    for name in sorted(found):
-        note = f"column {name!r} numbers the rows, and is not clustered"
-        events.emit(events.Event("table", "read", note=note))
+    if found and (has_others or len(found) < len(names)):
+        warnings.warn(
+            f"Not clustered, since they seem only to number the rows of {table}: the column(s) "
+            f"{sorted(found)}. To choose yourself, use --ids or --columns (ids= and columns= in "
+            "open_rows).",
+            ScaleclustWarning,
+            stacklevel=2,
+        )
     return found
 
 
-def _tells_rows_apart(values: Array) -> bool:
-    """A counter may start again in each batch, and a float cannot tell long ids apart."""
-    return bool(
-        2 * len(np.unique(values)) > len(values)
-        or 2 * np.count_nonzero(np.diff(values) == 1) > len(values)
-        or abs(values).max() > 2**53
-    )
+def _bears_out(name: str, values: Array) -> bool:
+    """The less a name says, the more the values must."""
+    is_identifier, is_position = _IDENTIFIER.search(name), _POSITION.fullmatch(name)
+    if not (is_identifier or is_position or _HINT.search(name)):
+        return False
+    levels, steps = np.unique(values), np.diff(values)
+    counts_up = 2 * np.count_nonzero(steps == 1) > len(values)
+    if is_identifier:
+        is_sorted = (steps >= 0).all() and _order_surprise(levels) > _LEAST_SURPRISE
+        # A float cannot tell long ids apart.
+        is_many = len(levels) > min(_FEW_LEVELS, len(values) / 2) or abs(values).max() > 2**53
+        return bool(counts_up or is_sorted or is_many)
+    if is_position:
+        return bool(counts_up or len(levels) >= _NEARLY_ALL * len(values) or _is_counter(values))
+    return _is_counter(values) and _are_mostly_equal(np.diff(levels))
 
 
-def _counter_surprise(values: Array) -> float:
-    """Return -log of the chance that measurements are all distinct, or distinct and in order."""
-    gaps = np.diff(np.sort(values))
-    if not (len(gaps) and gaps.all() and gaps.sum() < 2**53):
-        return 0.0
+def _is_counter(values: Array) -> bool:
+    """A counter may have gaps and a few repeats, start again, or give each number to a few rows."""
+    levels, first, counts = np.unique(values, return_index=True, return_counts=True)
+    if len(levels) < 2 or levels[-1] - levels[0] >= 2**53:
+        return False
+    if len(levels) > _FEW_LEVELS:
+        if _are_mostly_equal(counts):
+            values = values[np.sort(first)]
+        steps = np.diff(values)
+        if max(np.mean(steps > 0), np.mean(steps < 0)) >= _NEARLY_ALL:
+            return True
+    return max(_order_surprise(values), _distinct_surprise(levels, len(values))) > _LEAST_SURPRISE
+
+
+def _are_mostly_equal(values: Array) -> bool:
+    return bool(np.mean(values == np.median(values)) >= _NEARLY_ALL)
+
+
+def _order_surprise(values: Array) -> float:
+    """Return -log of the chance that measurements come in order, if these do."""
     steps = np.diff(values)
-    if (steps > 0).all() or (steps < 0).all():
-        return math.lgamma(len(values) + 1) - math.log(2)
+    is_ordered = (steps > 0).all() or (steps < 0).all()
+    return math.lgamma(len(values) + 1) - math.log(2) if is_ordered else 0.0
+
+
+def _distinct_surprise(levels: Array, n_rows: int) -> float:
+    """Return a lower bound on -log of the chance that measurements repeat so seldom."""
     # The birthday problem, on the coarsest grid that holds the values.
+    gaps = np.diff(levels)
     grid_points = gaps.sum() / np.gcd.reduce(gaps.astype(np.int64)) + 1
-    return -float(np.log1p(-np.arange(len(values)) / grid_points).sum())
+    repeats, expected = n_rows - len(levels), n_rows**2 / 2 / grid_points
+    if repeats >= expected:
+        return 0.0
+    all_distinct = -float(np.log1p(-np.arange(len(levels)) / grid_points).sum())
+    return all_distinct - repeats * math.log(expected) + math.lgamma(repeats + 1)

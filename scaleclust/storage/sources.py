@@ -1,18 +1,18 @@
 """Where the input's rows live, and how to read a range of them."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
-from scaleclust.core.arrays import MAX_ROWS, Matrix
+from scaleclust.core.arrays import MAX_ROWS, Array, Matrix
 from scaleclust.core.errors import InputError
 from scaleclust.storage import zarr_arrays
-from scaleclust.storage.arrays_in_memory import number_matrix
+from scaleclust.storage.arrays_in_memory import is_labelled_array, mapped_file, number_matrix
 from scaleclust.storage.location import Location
 from scaleclust.storage.permissions import Restrictions
-from scaleclust.storage.roles import Selected
+from scaleclust.storage.roles import Selected, is_numbering, spelled
 from scaleclust.storage.snapshots import Snapshot
 
 ROWS = "X"
@@ -78,6 +78,22 @@ class Source:
             return self.shape[1]
         return 2 * self.stored_values / self.shape[0] + 1
 
+    @property
+    def column_labels(self) -> list[str] | None:
+        """The columns' names, or the numbers that stand for names."""
+        return self.column_names or self.selected.labels
+
+    def with_labels(self, labels: Array | None) -> Self:
+        """Name the columns by an index or a coordinate, if it has a value for each."""
+        if labels is None or labels.shape != self.shape[1:]:
+            return self
+        names = spelled(
+            labels.astype(np.dtypes.StringDType()) if labels.dtype.kind == "S" else labels
+        )
+        if is_numbering(names):
+            return replace(self, selected=self.selected._replace(columns=names))
+        return replace(self, column_names=names)
+
     def read(self, rows: slice) -> Matrix:
         return self.data[rows]
 
@@ -97,9 +113,13 @@ def in_memory(X: Any) -> Source:
             dtype=matrix.dtype,
             stored_values=matrix.nnz,
             in_memory=True,
+            is_mapped=bool(mapped_file(matrix)),
         )
     array = number_matrix(X)
-    is_mapped = isinstance(X, np.memmap)
-    return Source(
+    is_mapped = isinstance(X, np.memmap) or bool(mapped_file(array))
+    source = Source(
         data=array, shape=array.shape, dtype=array.dtype, in_memory=True, is_mapped=is_mapped
     )
+    if is_labelled_array(X) and X.dims[1] in X.coords:
+        return source.with_labels(np.asarray(X.coords[X.dims[1]]))
+    return source

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -21,6 +22,8 @@ _LOGS = {
 _LOG_FOLDERS = ("_delta_log", ".hoodie", "metadata", "snapshot", "_spark_metadata")
 _INSIDE_A_TABLE = re.compile(r"data|bucket-\d+|[^=]+=.*")
 _WORK_FOLDER = re.compile(r"_temporary|__magic.*|\.spark-staging-.*|\.hive-staging.*")
+_HIVE_GENERATION = re.compile(r"(base|(delete_)?delta)_\d{7,}(_\w+)?")
+_MARKER = re.compile(r"[A-Z_]+|done|ready|success|.*\$folder\$")
 _PART_SUFFIX = re.compile(r"(\.(c?\d+|pqt|snappy|gz|gzip|zst|zstd|lz4|br|brotli))?", re.IGNORECASE)
 
 
@@ -45,6 +48,8 @@ def table_files(location: Location) -> list[Location]:
         _require_finished(location, names)
         removed = _removed_by_commits(location, names)
         parts = [name for name in names if name not in removed and _is_part(location, name)]
+        _require_one_generation(location, parts)
+        _require_no_damaged_part(location, sorted({*names} - removed - {*parts}), parts)
     if not parts:
         held = f"It holds {', '.join(names[:3])}." if names else "It is empty."
         raise InputError(
@@ -79,16 +84,64 @@ def _require_finished(location: Location, names: list[str]) -> None:
         path = PurePosixPath(name)
         for step in (path, *path.parents):
             if _WORK_FOLDER.fullmatch(step.name):
+                # A job that appends or overwrites leaves the last one's _SUCCESS in place.
+                if step != path and name in present and not _is_hidden(path.name):
+                    raise _unfinished(location, f"data in {step}")
                 commit = "_SUCCESS"
             elif step.name.startswith("_started_"):
                 commit = step.name.replace("_started_", "_committed_")
             else:
                 continue
             if str(step.with_name(commit)) not in present:
-                raise InputError(
-                    f"{location} is the output of an unfinished Spark or Hadoop job: it has "
-                    f"{step} and no {commit}. Let that job finish, or run it again."
-                )
+                raise _unfinished(location, f"{step} and no {commit}")
+
+
+def _unfinished(location: Location, sign: str) -> InputError:
+    return InputError(
+        f"{location} is the output of an unfinished Spark or Hadoop job: it has {sign}. Let that "
+        "job finish, or run it again. If the other files are complete, remove what it left."
+    )
+
+
+def _require_one_generation(location: Location, parts: list[str]) -> None:
+    """Only Hive's metastore knows which of a transactional table's folders are current."""
+    members = defaultdict(set)
+    for path in map(PurePosixPath, parts):
+        for step in (path, *path.parents[:-1]):
+            members[step.parent].add(step.name)
+    for names in map(sorted, members.values()):
+        if len(names) > 1 and any(map(_HIVE_GENERATION.fullmatch, names)):
+            raise InputError(
+                f"{location} holds a Hive transactional table, whose {names[0]} and {names[1]} may "
+                "include deleted and outdated rows. Write its current rows to plain Parquet with "
+                "Hive, and cluster those."
+            )
+
+
+def _require_no_damaged_part(location: Location, others: list[str], parts: list[str]) -> None:
+    """A part with no suffix is known by its first bytes, which a failed copy may lack."""
+    patterns = {_without_numbers(name) for name in parts}
+    folders = {folder for name in (*others, *parts) for folder in PurePosixPath(name).parents}
+    for name in others if parts else ():
+        path = PurePosixPath(name)
+        if _is_hidden(name) or path in folders or _MARKER.fullmatch(path.name):
+            continue
+        if _PART_SUFFIX.fullmatch(path.suffix):
+            with (location / name).open() as file:
+                if not file.read(1) or _without_numbers(name) in patterns:
+                    raise InputError(
+                        f"{location / name} seems to be a part of the table, but is empty or "
+                        "damaged. Copy it again, or remove it if it holds no rows."
+                    )
+
+
+def _without_numbers(name: str) -> str:
+    return re.sub(r"\d+", "0", PurePosixPath(name).name)
+
+
+def _is_hidden(name: str) -> bool:
+    """Writers keep their logs and unfinished parts under such names."""
+    return any(step.startswith(("_", ".")) for step in name.split("/"))
 
 
 def _removed_by_commits(location: Location, names: list[str]) -> set[str]:
@@ -105,10 +158,7 @@ def _removed_by_commits(location: Location, names: list[str]) -> set[str]:
 
 
 def _is_part(location: Location, name: str) -> bool:
-    # Writers keep their logs and unfinished parts under such names.
-    if any(step.startswith(("_", ".")) for step in name.split("/")):
-        return False
-    if format_of(location / name) != "parquet":
+    if _is_hidden(name) or format_of(location / name) != "parquet":
         return False
     if not (format_named(name) or _PART_SUFFIX.fullmatch(PurePosixPath(name).suffix)):
         raise InputError(

@@ -2,8 +2,11 @@
 
 import gzip
 import os
+import re
+from collections import defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,16 +15,26 @@ from pyarrow import parquet
 
 from scaleclust.core.arrays import Array, even_bounds, spans
 from scaleclust.core.errors import InputError
-from scaleclust.storage.batches import Batch, Part, is_list, parts_of, require_numeric
+from scaleclust.storage.batches import (
+    Batch,
+    Part,
+    is_list,
+    is_number,
+    parts_of,
+    require_numeric,
+    value_type,
+)
 from scaleclust.storage.csv_files import HEAD_BYTES, csv_batches, without_totals
 from scaleclust.storage.formats import format_of
 from scaleclust.storage.location import Location, explained
-from scaleclust.storage.roles import Reading, Roles
+from scaleclust.storage.roles import Reading, Roles, folded
 from scaleclust.storage.snapshots import Snapshot
 from scaleclust.storage.zarr_arrays import require_numbers
 
 PART_BYTES = 2**23
 _FEWEST_PART_ROWS = 256
+UNNAMED_INDEX = re.compile(r"__\w*index\w*__")
+"""What pandas, Dask and others call an index that has no name."""
 
 
 def read_parts(place: Location, files: list[Location], reading: Reading) -> Iterator[Part]:
@@ -47,7 +60,35 @@ def _parts(files: list[Location], reading: Reading) -> Iterator[Part]:
             return _each_file(files, _npy_parts, reading)
         case "csv":
             return without_totals(parts_of(_each_file(files, csv_batches, reading)), str(files[0]))
-    return parts_of(_each_file(files, _parquet_batches, reading))
+    reader = partial(_parquet_batches, widened=_common_types(files))
+    return parts_of(_each_file(files, reader, reading))
+
+
+def _common_types(files: list[Location]) -> dict[str, Any]:
+    """Return a type that holds the values of each column whose kind of number differs by file."""
+    kinds = defaultdict(set)
+    for location in files if len(files) > 1 else ():
+        with _readable(location), location.open() as file:
+            for field in parquet.read_schema(file):
+                if is_number(kind := value_type(field.type)):
+                    kinds[folded(field.name)].add(kind)
+    return {
+        name: pa.int64() if all(map(pa.types.is_integer, found)) else pa.float64()
+        for name, found in kinds.items()
+        if len(found) > 1
+    }
+
+
+def _widened(batch: Any, types: dict[str, Any], features: list[str]) -> Any:
+    for position, name in enumerate(batch.schema.names if types else ()):
+        column, kind = batch.column(position), types.get(folded(name))
+        if kind and is_number(value_type(column.type)):
+            # A feature may be rounded, but an id may not.
+            is_exact = kind == pa.int64() or name not in features
+            kind = pa.large_list(kind) if is_list(column.type) else kind
+            column = getattr(column, "storage", column).cast(kind, safe=is_exact)
+            batch = batch.set_column(position, name, column)
+    return batch
 
 
 def _each_file(files: list[Location], reader: Any, reading: Reading) -> Iterator[Any]:
@@ -69,28 +110,47 @@ def _readable(location: Location) -> Generator[None]:
         raise InputError(f"Cannot read {location}: {cause!s:.300}") from cause
 
 
-def _parquet_batches(file: Any, name: str, reading: Reading) -> Iterator[Batch]:
+def _parquet_batches(
+    file: Any, name: str, reading: Reading, widened: dict[str, Any]
+) -> Iterator[Batch]:
     # A buffer makes it read a row group piece by piece, however large that is.
     table = parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
-    roles, counted = arrow_roles(table.schema_arrow, reading, name)
+    roles, counted = arrow_roles(table.schema_arrow, table.metadata.num_rows, reading, name)
     stored = [column for column in roles.columns if column not in counted]
     for batch in with_counts(
         table.iter_batches(_part_rows(table.metadata), columns=stored), counted
     ):
-        yield Batch(batch, roles, name)
+        yield Batch(_widened(batch, widened, roles.features), roles, name)
 
 
-def arrow_roles(schema: Any, reading: Reading, name: str) -> tuple[Roles, dict[str, Any]]:
+def arrow_roles(
+    schema: Any, n_rows: int, reading: Reading, name: str
+) -> tuple[Roles, dict[str, range]]:
     """Also return the index columns that count up evenly, of which pandas saves only the ends."""
     saved = (schema.pandas_metadata or {}).get("index_columns", ())
     index = {
-        each: not (
-            each.startswith("__index_level_") and pa.types.is_integer(schema.field(each).type)
-        )
+        each: not (UNNAMED_INDEX.fullmatch(each) and pa.types.is_integer(schema.field(each).type))
         for each in saved
         if each in schema.names
     }
-    counted = {each["name"]: each for each in saved if isinstance(each, dict) and each["name"]}
+    if schema.names[:1] == [""]:  # as in a CSV file, which this was read from
+        index[""] = not is_number(schema.types[0])
+    ranges = {
+        str(each["name"]): range(each["start"], each["stop"], each["step"])
+        for each in saved
+        if isinstance(each, dict) and each["name"] not in (None, *schema.names)
+    }
+    # Arrow keeps the ends through a slice, a filter or a split into partitions.
+    counted = {
+        column: numbers
+        for column, numbers in ranges.items()
+        if len(numbers) == n_rows and not UNNAMED_INDEX.fullmatch(column)
+    }
+    if (ids := reading.id_column) in ranges and ids not in counted:
+        raise InputError(
+            f"{name} has {n_rows:,} rows, but of its index {ids!r} pandas saved only a range of "
+            f"{len(ranges[ids]):,}. Write the table with that as a column, by reset_index()."
+        )
     index |= dict.fromkeys(counted, True)
     has_lists = any(map(is_list, schema.types))
     roles = Roles.assign([*schema.names, *counted], index, reading, name, has_lists=has_lists)
@@ -107,11 +167,11 @@ def _part_rows(metadata: Any) -> int:
     return 2 ** int(np.log2(max(PART_BYTES / 4 / width, _FEWEST_PART_ROWS)))
 
 
-def with_counts(batches: Iterator[Any], counted: dict[str, Any]) -> Iterator[Any]:
+def with_counts(batches: Iterator[Any], counted: dict[str, range]) -> Iterator[Any]:
     start = 0
     for batch in batches:
-        for name, ends in counted.items():
-            numbers = ends["start"] + ends["step"] * np.arange(start, start + len(batch))
+        for name, whole in counted.items():
+            numbers = whole.start + whole.step * np.arange(start, start + len(batch))
             batch = batch.append_column(name, pa.array(numbers))
         start += len(batch)
         yield batch

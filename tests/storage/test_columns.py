@@ -8,6 +8,7 @@ import polars
 import pyarrow as pa
 import pytest
 import xarray
+from pyarrow import csv
 from scipy import sparse
 
 import scaleclust as sc
@@ -23,6 +24,12 @@ COUNTERS = {
     "filtered": np.sort(RNG.choice(10**6, N, replace=False)),
     "shuffled": 1000 + RNG.permutation(N),
     "as floats": np.arange(N, dtype=float),
+    "one repeat": np.r_[np.arange(N - 1), 5],
+    "restarting": np.arange(N) % 150,
+    "uneven batches": np.r_[np.arange(70), np.arange(200), np.arange(130)],
+    "twice each": 1000 + np.arange(N) // 2,
+    "shuffled batches": RNG.permutation(N) % 100,
+    "sampled, with a repeat": np.resize(RNG.permutation(2 * N)[: N - 1], N),
 }
 
 
@@ -54,8 +61,25 @@ def test_an_id_column_names_the_rows(given):
 @pytest.mark.parametrize("name", ["Unnamed: 0", "index", "sample_id", "CustomerID"])
 def test_counters_that_are_named_so_are_left_out(given, name):
     for values in (*COUNTERS.values(), np.arange(N) % 100):
-        source = sc.open_rows(given(TABLE.assign(**{name: values})))
+        with pytest.warns(sc.ScaleclustWarning, match=f"Not clustered.*{name}"):
+            source = sc.open_rows(given(TABLE.assign(**{name: values})))
         assert (source.column_names, "ids" in source.beside) == (list("abcd"), False)
+
+
+@pytest.mark.parametrize("name", ["row_nr", "No", "sampleid", "_c0", "patient_id", "frame_index"])
+@pytest.mark.parametrize("kind", ["one repeat", "restarting", "twice each"])
+def test_a_hint_in_the_name_is_enough_for_a_plain_counter(name, kind):
+    with pytest.warns(sc.ScaleclustWarning, match=name):
+        assert sc.open_rows(TABLE.assign(**{name: COUNTERS[kind]})).column_names == list("abcd")
+
+
+@pytest.mark.parametrize("read", [str, polars.read_csv, csv.read_csv])
+def test_the_nameless_first_column_of_a_csv_is_its_index(read, tmp_path):
+    pd.concat([TABLE[:10]] * 9).to_csv(path := tmp_path / "x.csv")
+    source = sc.open_rows(read(path))
+    assert (source.column_names, source.beside) == (list("abcd"), {})
+    TABLE[:2].set_axis(["p", "q"]).to_csv(path)
+    assert sc.open_rows(read(path)).beside["ids"].tolist() == ["p", "q"]
 
 
 @pytest.mark.parametrize("kind", COUNTERS)
@@ -75,10 +99,15 @@ def test_whole_numbers_that_were_measured_are_features(given):
         "store_id": rng.integers(3, size=N),
         "grid": np.arange(N) % 20,
         "valid": rng.permutation(N) / 7,
+        "air_quality_index": (50 + 300 * CLASSES + rng.normal(0, 30, N)).round(),
+        "price index": rng.choice(10**5, N, replace=False),
+        "Index": CLASSES,
+        "level_1": rng.poisson(80, N),
     }
-    assert sc.open_rows(given(TABLE.assign(**measured))).shape == (N, 9)
+    assert sc.open_rows(given(TABLE.assign(**measured))).shape == (N, 13)
 
 
+@pytest.mark.filterwarnings("ignore:Not clustered")
 def test_a_frame_with_an_embedding_column(tmp_path):
     frame = pd.DataFrame({"index": range(N), "vector": list(X)}, [f"r{i}" for i in range(N)])
     frame.to_parquet(tmp_path / "x.parquet")

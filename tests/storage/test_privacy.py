@@ -3,12 +3,16 @@
 import os
 from pathlib import Path
 
+import dask.array
 import numpy as np
+import pandas as pd
 import pytest
+import xarray
 import zarr
 
 import scaleclust as sc
 from scaleclust.engines import ENGINES
+from scaleclust.runtime import Runtime, load_rows
 from scaleclust.storage.location import Location
 
 
@@ -68,6 +72,43 @@ def test_inputs_beside_the_rows_count(rows, bucket):
         assert widest_mode(name) == 0, name
 
 
+@pytest.mark.parametrize(("mode", "expected"), [(0o700, 0), (0o755, 0o044)])
+def test_views_and_lazy_arrays_follow_their_files(rows, mode, expected):
+    zarr.create_array("in/z", data=rows, chunks=(100, 6))
+    Path("in").chmod(mode)
+    mapped = np.load("in/x.npy", "r")
+    for name, X in {
+        "view": np.asarray(mapped)[::2, :3],
+        "frame": pd.DataFrame(mapped),
+        "dask": dask.array.from_zarr("in/z"),
+        "derived": dask.array.from_zarr("in/z", inline_array=True).map_blocks(lambda x: 2 * x),
+        "xarray": xarray.DataArray(dask.array.from_zarr("in/z")),
+    }.items():
+        sc.GaussianMixture(n_clusters=3).fit(X).save(name)
+        assert widest_mode(name) == expected, name
+
+
+@pytest.mark.usefixtures("rows")
+def test_a_view_of_a_rewritten_file_is_noticed():
+    mapped = np.load("in/x.npy", "r+")
+    with Runtime.start("test") as runtime:
+        loaded = load_rows(runtime, np.asarray(mapped)[1:])
+        mapped[5] += 1
+        with pytest.raises(sc.InputError, match="changed while"):
+            loaded.take(runtime, np.arange(9))
+
+
+def test_a_result_is_not_named_like_a_file(rows):
+    model = sc.GaussianMixture(n_clusters=3).fit(rows)
+    for name in ("o.orc", "o.pkl", "o.csv.zst", "o.PNG", "o.tar", "o.html", "o.zip"):
+        with pytest.raises(sc.OutputError, match="named like"):
+            model.save(name)
+        with pytest.raises(sc.OutputError, match="named like"):
+            model.save_prediction(rows, name)
+    for name in ("o.csv.zarr", "o.v2", "o.a", "o.2024.01"):
+        model.save(name)
+
+
 def test_a_replacement_is_no_wider(rows):
     model = sc.BayesianSpanningForest().fit(rows)
     model.save("result")
@@ -113,5 +154,9 @@ def test_edited_labels_are_not_saved_as_the_old_ones(rows, to_zarr, is_stored):
         model.save("result")
     with pytest.raises(sc.InputError, match="labels_ was edited"):
         sc.BayesianSpanningForest().fit(rows, previous=model)
+    with pytest.raises(sc.InputError, match="labels_ was edited"):
+        model.judge(fitted)
+    with pytest.raises(sc.InputError, match="labels_ was edited"):
+        sc.compare(model, model)
     model.labels_ = fitted
     model.save("result")

@@ -71,9 +71,8 @@ def test_dead_and_unfinished_tables_are_refused(folder, extra, message):
 
 def test_what_a_finished_job_left_behind_is_passed_over(folder):
     write(folder, ["0.parquet", "1.parquet", "2.parquet"])
-    for name in ("_temporary/0/1.parquet", "old.parquet"):
-        (folder / name).write((folder / "1.parquet").read())
-    for name in ("_SUCCESS", "_started_7"):
+    (folder / "old.parquet").write((folder / "1.parquet").read())
+    for name in ("_SUCCESS", "_started_7", "_temporary/0/.crc", "DONE", "day_$folder$"):
         (folder / name).write(b"")
     (folder / "_committed_7").write(json.dumps({"removed": ["old.parquet"]}).encode())
     np.testing.assert_array_equal(read(folder), TABLE)
@@ -102,3 +101,43 @@ def test_a_part_that_is_rewritten_meanwhile_is_noticed(folder):
     (folder / "0.parquet").write(TABLE[:5].to_parquet(index=False))
     with pytest.raises(sc.InputError, match="changed while"):
         list(parts)
+
+
+def test_an_old_success_does_not_vouch_for_a_running_job(folder):
+    write(folder, ["0.parquet", "1.parquet", "_temporary/0/task/2.parquet"])
+    (folder / "_SUCCESS").write(b"")
+    with pytest.raises(sc.InputError, match=r"unfinished.*data in _temporary"):
+        read(folder)
+
+
+@pytest.mark.parametrize("other", ["base_0000002/0", "delta_0000002_0000002_0000/0", "000000_0"])
+def test_hives_generations_are_refused(folder, other):
+    write(folder / "day=1", ["base_0000001/0", "base_0000001/1", other])
+    with pytest.raises(sc.InputError, match="Hive transactional"):
+        read(folder)
+    np.testing.assert_array_equal(read(folder / "day=1/base_0000001"), TABLE[:60])
+
+
+@pytest.mark.parametrize(("name", "content"), [("last", b""), ("000003_0", bytes(99))])
+def test_a_damaged_part_with_no_suffix_is_refused(folder, name, content):
+    write(folder, ["000000_0", "000001_0", "000002_0"])
+    (folder / name).write(content)
+    with pytest.raises(sc.InputError, match=f"{name} .* empty or damaged"):
+        read(folder)
+
+
+@pytest.mark.parametrize("held_bytes", [1, 1e9])
+@pytest.mark.parametrize("as_lists", [False, True])
+@pytest.mark.parametrize("kinds", [("f4", "f8"), ("f8", "f4"), ("i8", "f4"), ("i1", "i4")])
+def test_parts_may_differ_in_their_kind_of_number(
+    kinds, as_lists, held_bytes, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("scaleclust.runtime.inputs._HELD_TABLE_BYTES", held_bytes)
+    parts = [(scale * TABLE).astype(kind) for scale, kind in zip((9, 99), kinds, strict=True)]
+    ids = [np.arange(90, dtype=np.int32), np.arange(90) + 2**60]
+    for number, part in enumerate(parts):
+        table = pd.DataFrame({"vector": list(part.to_numpy())}) if as_lists else part
+        table.assign(id=ids[number]).to_parquet(tmp_path / f"{number}.parquet")
+    source = sc.open_rows(tmp_path)
+    np.testing.assert_array_equal(source.read(slice(0, 180)), np.concatenate(parts))
+    np.testing.assert_array_equal(source.beside["ids"][:], np.concatenate(ids), strict=True)
