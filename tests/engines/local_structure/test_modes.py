@@ -42,7 +42,8 @@ def test_only_a_scale_invariant_model_survives_new_units(trained, example, scene
     (X, y), invariant = scene, sc.LocalStructure(scale_invariant=True).fit(*example)
     assert np.mean(invariant.predict(X * 1000) == invariant.predict(X)) > 0.999
     assert np.mean(invariant.predict(X * 1000) == y) > 0.9
-    assert np.mean(trained.predict(X * 1000) == y) < 0.7
+    with pytest.warns(sc.ScaleclustWarning, match="wider"):
+        assert np.mean(trained.predict(X * 1000) == y) < 0.7
 
 
 @pytest.mark.parametrize(("make", "least"), [(manifolds, 0.88), (textures, 0.92)])
