@@ -10,7 +10,7 @@ from scaleclust.engines.clustering import Clustering
 from scaleclust.kernels.partitions import by_size, intersection, majorities
 from scaleclust.runtime.outputs import gathered
 
-_MOST_LEVELS = 5
+MOST_LEVELS = 5
 # A level that adds less than this share to the agreement so far is not worth a column.
 _LEAST_GAIN = 0.02
 _DOMINANT_SHARE = 0.8
@@ -125,7 +125,7 @@ def most_telling(ari: Array, weights: Array, of_labels: Array) -> list[int]:
     """
     picks: list[int] = []
     best = of_labels**2
-    while len(weights) and len(picks) + 1 < _MOST_LEVELS:
+    while len(weights) and len(picks) + 1 < MOST_LEVELS:
         gains = np.maximum(ari**2 - best, 0) @ weights
         if gains.max() <= _LEAST_GAIN * (best @ weights):
             break

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from scaleclust.core.arrays import Array, block_bounds, bounds_of, spans
+from scaleclust.core.arrays import Array, block_bounds, bounds_of, spans, stack
 from scaleclust.core.errors import InputError, ParameterError
 from scaleclust.graphs.adjacency import localise
 from scaleclust.neighbors import kernels
@@ -186,6 +186,10 @@ class NeighborGraph:
             return self
         return replace(self, lists=self.lists.apply(_narrow, n_neighbors), n_neighbors=n_neighbors)
 
+    def some_distances(self, runtime: Runtime, count: int) -> Array:
+        """Return the listed distances of about `count` evenly spaced nodes."""
+        return stack(runtime.map(_every, self.lists, max(self.n_nodes // count, 1)))
+
     def localised(self, runtime: Runtime) -> tuple[Blocks, Blocks]:
         """Return lists that number a block's own nodes first, and the node behind each number.
 
@@ -241,6 +245,10 @@ class NeighborGraph:
                 deliver(runtime, indices, in_memory=self.in_memory),
                 deliver(runtime, distances, in_memory=self.in_memory),
             )
+
+
+def _every(lists: Lists, step: int) -> Array:
+    return lists.distances[::step].copy()
 
 
 def _narrow(lists: Lists, width: int) -> Lists:

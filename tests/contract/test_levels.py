@@ -110,7 +110,7 @@ def test_added_rows_leave_the_others_clusters(engine, added, seed):
     if added == "islands":
         extra = 10 * rng.normal(size=n_columns) + 0.1 * rng.normal(size=(30, n_columns))
     else:
-        extra = np.repeat(X[:900], rng.integers(1, 4), axis=0)
+        extra = np.repeat(X[:900], rng.integers(1, 12), axis=0)
         extra += 10 ** rng.uniform(-6, -3) * rng.normal(size=extra.shape)
     clean, mixed = (engine().fit(rows).labels_[:3000] for rows in (X, np.vstack([X, extra])))
     assert adjusted_rand_score(y, mixed) == pytest.approx(adjusted_rand_score(y, clean), abs=0.05)

@@ -23,12 +23,15 @@ from scaleclust.engines.forest.weights import WeightedGraph, weigh
 from scaleclust.engines.levels import Levels, is_dominated
 from scaleclust.neighbors.build import graph_for
 from scaleclust.neighbors.graph import NeighborGraph
+from scaleclust.neighbors.near_copies import Groups, Nearness
+from scaleclust.neighbors.parameters import NeighborParameters
 from scaleclust.neighbors.reference import Reference
 from scaleclust.runtime import Blocks, Gather, Keep, Rows, Runtime
 
 if TYPE_CHECKING:
     from scaleclust.engines.forest.estimator import BayesianSpanningForest
 
+_SAMPLED_NODES = 4096
 _LEAVES_PER_CLUSTER = 4
 _BYTES_PER_LEAF = 400
 
@@ -41,7 +44,7 @@ class _Decided(NamedTuple):
 
 
 def fit(runtime: Runtime, rows: Rows, settings: "BayesianSpanningForest", given: Any) -> Clustering:
-    graph = graph_for(runtime, rows, settings, given)
+    graph = _graph(runtime, rows, settings, given)
     if settings.n_neighbors is None:
         # Among few rows, a full list would reach into other clusters however far they are.
         graph = graph.narrowed(min(graph.n_neighbors, math.ceil(math.sqrt(graph.n_nodes))))
@@ -55,6 +58,17 @@ def fit(runtime: Runtime, rows: Rows, settings: "BayesianSpanningForest", given:
         arrays=clustering.arrays | reference.arrays(),
         model=clustering.model | reference.model(),
     )
+
+
+def _graph(runtime: Runtime, rows: Rows, search: NeighborParameters, given: Any) -> NeighborGraph:
+    """Return the graph, searched again with one row of each group if near copies crowd it."""
+    graph = graph_for(runtime, rows, search, given)
+    nearness = Nearness.of(graph.some_distances(runtime, _SAMPLED_NODES), graph.metric)
+    if not nearness or not (groups := Groups.of(runtime, graph, nearness)):
+        return graph
+    search = replace(search, n_neighbors=graph.n_neighbors, metric=graph.metric)
+    del graph
+    return groups.expanded(graph_for(runtime, groups.distinct(runtime, rows), search))
 
 
 def recut(runtime: Runtime, fitted: Clustering, request: Request) -> Clustering:
@@ -147,10 +161,9 @@ def _swept(
 
 def _sweep(leaves: Leaves, dimension: float, width: int) -> tuple[Decision, tuple[Array, Array]]:
     chance = clouds.chance_in(dimension, width)
-    sweep = Sweep.of(leaves, chance)
-    in_largest_part = sweep.parts == sweep.levels[-1].nodes.argmax()
-    components = leaves.graph.contracted(sweep.parts).merged(0.0)[sweep.parts]
-    return Decision(leaves, sweep, chance), (in_largest_part, components)
+    decision = Decision(leaves, Sweep.of(leaves, chance), chance)
+    parts = decision.sweep.levels[-1]
+    return decision, (parts.labels == parts.nodes.argmax(), decision.components)
 
 
 def _linked(decision: Decision, links: Array) -> Decision:

@@ -13,6 +13,7 @@ from scaleclust.kernels.partitions import cell_sizes
 from scaleclust.runtime import Runtime
 
 _STEPS = 3
+_MOST_LEAF_STEPS = 100
 
 
 def leaf_stability(decision: Decision, labels: Array) -> Array:
@@ -21,14 +22,24 @@ def leaf_stability(decision: Decision, labels: Array) -> Array:
     This is a mean over the levels, each of which counts as it does towards the estimate.
     """
     weights = decision.weights * decision.ari(labels[None])[0] ** (2 * defaults.CONCENTRATION)
-    if not weights.any():
+    if not (weights.any() and labels.any()):
         return np.ones(len(labels), np.float32)
     stability = np.zeros(len(labels))
     for weight, level in zip(weights / weights.sum(), decision.partitions, strict=True):
         pieces, largest = cell_sizes(labels, level, decision.leaves.nodes), np.zeros(len(labels))
         np.maximum.at(largest, labels, pieces)
         stability += weight * pieces / largest[labels]
-    return stability.astype(np.float32)
+    return _smoothed(decision, labels, stability.astype(np.float32))
+
+
+def _smoothed(decision: Decision, labels: Array, stability: Array) -> Array:
+    """In few dimensions, clusters overlap over many edges' lengths, so the walk starts on leaves."""
+    edges = decision.leaves.graph.edges
+    neighbourhoods = len(labels) ** 2 / (labels.max() + 1) / max(len(edges.columns), 1)
+    width = neighbourhoods ** (1 / decision.chance.dimension)
+    for _ in range(min(int(width**2 / 2), _MOST_LEAF_STEPS)):
+        stability = _step(edges, labels, stability)
+    return stability
 
 
 def node_confidence(

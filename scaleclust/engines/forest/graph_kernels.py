@@ -89,5 +89,5 @@ def mean_in_own_cluster(block: Csr, labels: Array, values: Array) -> Array:
             column, weight = columns[entry], weights[entry]
             total += weight * values[column] * (labels[column] == labels[node])
             degree += weight
-        means[node] = total / degree
+        means[node] = total / degree if degree else values[node]
     return means

@@ -8,7 +8,7 @@ from scaleclust.core.arrays import Array
 from scaleclust.engines.forest.merging import default_least_rows, reduced
 from scaleclust.engines.forest.scales import Level, Sweep
 from scaleclust.engines.forest.selection import Decision
-from scaleclust.engines.levels import most_telling
+from scaleclust.engines.levels import MOST_LEVELS, most_telling
 from scaleclust.kernels.partitions import intersection, majorities, renumbered
 
 
@@ -17,8 +17,11 @@ def nested_levels(decision: Decision, chosen: Level, smallest: int | None) -> li
     picks = most_telling(decision.ari(), decision.weights, decision.ari(chosen.labels[None])[0])
     levels = [decision.sweep.levels[index] for index in np.sort(decision.supported[picks])]
     nested = [chosen.labels]
-    for level in (each for each in levels if each.resolution < chosen.resolution):
-        parents = majorities(nested[0], level.labels, decision.leaves.nodes)
+    coarser_ones = [each.labels for each in levels if each.resolution < chosen.resolution]
+    if len(levels) + 1 < MOST_LEVELS:
+        coarser_ones.append(decision.components)
+    for labels in coarser_ones:
+        parents = majorities(nested[0], labels, decision.leaves.nodes)
         if 1 < (coarser := renumbered(parents[nested[0]])).max() + 1 < len(parents):
             nested.insert(0, coarser)
     for level in (each for each in levels[::-1] if each.resolution >= chosen.resolution):

@@ -18,8 +18,6 @@ from scaleclust.engines.forest.scales import Chance, Cuts, Level, Sweep
 from scaleclust.engines.forest.selection_kernels import best_level_of_parts
 from scaleclust.kernels.partitions import adjusted_rand, intersection, sorted_by
 
-_MOST_CANDIDATES = 16
-
 
 @dataclass(frozen=True)
 class Decision:
@@ -28,6 +26,11 @@ class Decision:
     chance: Chance
     links: Array = field(default_factory=lambda: np.empty((0, 2), np.int32))
     """Pairs of leaves that join the components."""
+
+    @cached_property
+    def components(self) -> Array:
+        """Each leaf's connected component."""
+        return self.leaves.graph.contracted(self.sweep.parts).merged(0.0)[self.sweep.parts]
 
     @cached_property
     def part_cuts(self) -> Cuts:
@@ -94,14 +97,13 @@ class Decision:
             if len(level.nodes) < count and level is not self.sweep.levels[0]:
                 continue
             candidates += [self._reduced(level, count, least_rows, cost) for cost in COSTS]
-            n_exact = sum(len(each.nodes) == count for each in candidates)
             is_far_finer = 2 * count * level.nodes.max() < level.nodes.sum()
-            if n_exact >= (1 if is_far_finer else _MOST_CANDIDATES):
+            if is_far_finer and any(len(each.nodes) == count for each in candidates):
                 break
         most = max(len(each.nodes) for each in candidates)
         candidates = [each for each in candidates if len(each.nodes) == most]
         ari = self.ari(np.array([each.labels for each in candidates]))
-        return candidates[int((ari @ self.weights).argmax())]
+        return candidates[int((ari**2 @ self.weights).argmax())]
 
     def _reduced(self, level: Level, count: int, least_rows: int, cost: Cost) -> Level:
         labels = reduced(

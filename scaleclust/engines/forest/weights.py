@@ -54,7 +54,6 @@ def weigh(runtime: Runtime, graph: NeighborGraph) -> WeightedGraph:
         bandwidths, ratios = map(stack, zip(*scales, strict=True))
         del scales
         unit, bandwidths, heights, dimension, shortest = _kernel(bandwidths, ratios, graph.width)
-        heights *= np.sqrt(graph.counts, dtype=np.float32)
 
         edges = graph.lists.apply(_edges, graph.first_nodes, graph.metric, unit)
         n_edges = graph.n_nodes * graph.width

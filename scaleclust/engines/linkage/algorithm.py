@@ -15,7 +15,6 @@ from scaleclust.engines.linkage.basins import Basins
 from scaleclust.engines.linkage.boruvka import boruvka_tree
 from scaleclust.engines.linkage.dimension import SAMPLE, intrinsic_dimension
 from scaleclust.engines.linkage.graph_forest import LocalGraph
-from scaleclust.engines.linkage.near_copies import Nearness, first_of_groups
 from scaleclust.engines.linkage.nodes import Nodes, Weigher
 from scaleclust.engines.linkage.outliers import remeasured
 from scaleclust.engines.linkage.repair import Repair
@@ -27,6 +26,7 @@ from scaleclust.neighbors.build import EXACT_NODES, graph_for
 from scaleclust.neighbors.duplicates import find_copies
 from scaleclust.neighbors.exact import TREE_COLUMNS
 from scaleclust.neighbors.graph import NeighborGraph
+from scaleclust.neighbors.near_copies import Groups, Nearness
 from scaleclust.neighbors.parameters import DEFAULT_NEIGHBORS, NeighborParameters
 from scaleclust.runtime import Rows, Runtime
 
@@ -69,26 +69,19 @@ def grow_tree(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any = None) -
     """Return the tree. Where copies count once, so do near copies."""
     grown = _by_cheapest_route(runtime, rows, recipe, given)
     metric = grown.tree.metric
-    nearness = Nearness.of(metrics.as_lengths(metric, grown.distances))
-    if not recipe.may_ignore_copies or nearness is None:
+    if not recipe.may_ignore_copies or not (nearness := Nearness.of(grown.distances, metric)):
         return grown
     recipe = recipe._replace(search=replace(_search_for(recipe), metric=metric))
-    first = first_of_groups(
-        runtime, grown.graph or graph_for(runtime, rows, recipe.search), nearness
-    )
-    kept, position, sizes = np.unique(first, return_inverse=True, return_counts=True)
-    # If most groups are large enough to be clusters, that is what they are.
-    if np.median(sizes) >= recipe.min_samples or len(kept) <= recipe.min_samples:
+    groups = Groups.of(runtime, grown.graph or graph_for(runtime, rows, recipe.search), nearness)
+    if groups is None:
         return grown
     del grown
-    runtime.depend_on("near copies")
-    grown = _by_cheapest_route(runtime, rows.where(first == np.arange(len(first))), recipe, None)
-    node_of_row = grown.tree.node_of_row[position]
+    grown = _by_cheapest_route(runtime, groups.distinct(runtime, rows), recipe, None)
+    node_of_row = grown.tree.node_of_row[groups.group_of_row]
     return grown._replace(
         tree=replace(grown.tree, node_of_row=node_of_row, counts_copies=False),
-        first_rows=kept[grown.first_rows],
-        diagnostics=grown.diagnostics | {"copies_and_near_copies": len(first) - len(kept)},
-        graph=grown.graph and replace(grown.graph, node_of_row=node_of_row),
+        first_rows=groups.first_rows[grown.first_rows],
+        graph=grown.graph and groups.expanded(grown.graph),
     )
 
 
@@ -166,7 +159,8 @@ def tree_of_graph(
         edges = basins.edges(passes, radii)
     if route == "all pairs":
         edges = all_pairs_tree(runtime, nodes, edges)
-    distances = LocalGraph(runtime, graph).some_distances(SAMPLE)[:, :DEFAULT_NEIGHBORS]
+    with runtime.stage("radii"):
+        distances = graph.some_distances(runtime, SAMPLE)[:, :DEFAULT_NEIGHBORS]
     lengths = metrics.as_lengths(graph.metric, distances)
     tree = ClusterTree(
         edges=edges,

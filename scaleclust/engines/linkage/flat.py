@@ -61,23 +61,32 @@ def flatten(
     entries = dendrogram.heights[: len(counts)]
     distinct = dendrogram.masses[dendrogram.children] >= size
     large = distinct.all(axis=1)
-    sides = significance(tree, dendrogram, np.where(counts < heap, 1, counts), size)
+    # Copies were not drawn anew, so they are one piece of evidence.
+    draws = np.where(counts < heap, 1, counts)
+    of_draws = dendrogram
+    if draws.sum() < tree.n_rows:
+        of_draws = dendrogram._replace(masses=subtree_sums(dendrogram.children, draws))
+    del draws
+    sides = significance(tree, of_draws, size)
     splits = np.minimum(sides[:, 0], sides[:, 1])
-    scales, selection = Scales.of(tree, splits), cut.selection or "excess_of_mass"
+    scales = Scales.of(tree, splits)
+    is_default = (
+        not (cut.selection or cut.n_clusters or cut.min_cluster_size) and cut.height is None
+    )
     if cut.min_cluster_size is None:
-        is_default = not (cut.selection or cut.n_clusters) and cut.height is None
         distinct = sides > (scales.best_threshold() if is_default else 1)
-        selection = cut.selection or "leaves"
     evidence = _evidence(cut, splits)
     del sides, splits
     if cut.n_clusters:
         labels = _exactly(tree, dendrogram, large, int(distinct.all(axis=1).sum()), cut)
-    condensed = kernels.condense(dendrogram, distinct, size)
+    # In many dimensions 1 / r hardly varies, and would favour one giant cluster.
+    power = max(tree.dimension - 1, 1.0) if is_default else 1.0
+    condensed = kernels.condense(of_draws if is_default else dendrogram, distinct, size, power)
     if cut.height is not None:
         labels = _at_height(tree, counts, cut.height, cut.min_cluster_size or 1)
     elif not cut.n_clusters:
-        labels = _selected(condensed, selection)
-    del dendrogram, distinct, large
+        labels = _selected(condensed, cut.selection)
+    del dendrogram, of_draws, distinct, large
     outlier_scores = 1 - condensed.peaks[condensed.homes] / condensed.levels
     del condensed
     # A cluster's typical height is that of its own rows, before any noise joins them.
@@ -124,7 +133,7 @@ def _dendrogram(tree: ClusterTree, counts: Array, heap: float) -> Dendrogram:
     return Dendrogram(children, np.append(entries, merges), subtree_sums(children, counts))
 
 
-def _selected(condensed: Condensed, selection: str) -> Array:
+def _selected(condensed: Condensed, selection: str | None) -> Array:
     stabilities = condensed.stabilities
     if selection == "leaves":
         stabilities = np.ones_like(stabilities)

@@ -8,6 +8,8 @@ from scaleclust.core.arrays import Array
 from scaleclust.kernels.jit import kernel
 from scaleclust.kernels.trees import find
 
+_HIGHEST_DENSITY = 1e290
+
 
 class Dendrogram(NamedTuple):
     children: Array
@@ -70,17 +72,23 @@ def spread_upwards(children: Array, sides: Array) -> None:
 
 
 @kernel
-def condense(tree: Dendrogram, distinct: Array, least_mass: int) -> Condensed:
+def _density(height: float, power: float) -> float:
+    return min(height**-power, _HIGHEST_DENSITY)
+
+
+@kernel
+def condense(tree: Dendrogram, distinct: Array, least_mass: int, power: float) -> Condensed:
     """Follow each cluster down until it splits into two distinct sides, or runs out of rows.
 
-    A cluster's stability is its excess of mass: the sum over its rows of 1 / height where they
-    leave it, less that where it began.
+    A cluster's stability is its excess of mass: the sum over its rows of height^-power where
+    they leave it, less that where it began.
     """
     (children, heights, masses), n_nodes = tree, len(tree.children) + 1
     n_clusters, count = 1 + 2 * np.count_nonzero(distinct[:, 0] & distinct[:, 1]), 1
     parents, stabilities = np.zeros(n_clusters, np.int32), np.zeros(n_clusters)
     births, peaks = np.full(n_clusters, np.inf), np.full(n_clusters, np.inf, np.float32)
     homes, levels = np.zeros(len(masses), np.int32), np.zeros(len(masses), np.float32)
+    unit = np.float64(heights[n_nodes + len(children) // 2 - 1])
     for branch in range(len(masses) - 1, -1, -1):
         home, height, merge = homes[branch], heights[branch], branch - n_nodes
         if levels[branch] > 0:
@@ -89,7 +97,8 @@ def condense(tree: Dendrogram, distinct: Array, least_mass: int) -> Condensed:
                     child = children[merge, side]
                     homes[child], levels[child] = home, levels[branch]
             continue
-        peaks[home], gain = height, 1 / np.float64(height) - 1 / births[home]
+        peaks[home], gain = height, _density(height / unit, power)
+        gain -= _density(births[home] / unit, power)
         if merge < 0:
             levels[branch] = height
             stabilities[home] += masses[branch] * gain

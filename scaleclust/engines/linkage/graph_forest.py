@@ -34,12 +34,6 @@ class LocalGraph:
             blocks = (self._localised[0], self._local(counts))
             return stack(self._runtime.map(_block_radii, *blocks, min_samples))
 
-    def some_distances(self, count: int) -> Array:
-        """Return the listed distances of about `count` evenly spaced nodes."""
-        step = max(self._graph.n_nodes // count, 1)
-        with self._runtime.stage("radii"):
-            return stack(self._runtime.map(_every, self._graph.lists, step))
-
     def forest(self, radii: Array, alpha: float, extra: Edges) -> tuple[Basins, Passes]:
         """Return the forest under the weights max(r_k(i), r_k(j), distance / alpha).
 
@@ -81,10 +75,6 @@ def _block_radii(lists: Lists, counts: Array, min_samples: int) -> Array:
 def _block_vote(lists: Lists, labels: Array, is_free: Array) -> Array:
     advance(edges=int(is_free.sum()) * lists.nodes.shape[1])
     return commonest_labels(lists.nodes, labels, is_free)
-
-
-def _every(lists: Lists, step: int) -> Array:
-    return lists.distances[::step].copy()
 
 
 def _block_ascents(lists: Lists, nodes: Array, radii: Array, alpha: float) -> Array:

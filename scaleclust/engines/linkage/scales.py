@@ -27,7 +27,9 @@ class Scales(NamedTuple):
     partitions: Array
     """(levels, segments)"""
     thresholds: Array
-    weights: Array
+    prior: Array
+    apart: Array
+    """The share of the pairs of nodes that each level holds apart."""
     nodes: Array
     """How many each segment has."""
 
@@ -45,8 +47,8 @@ class Scales(NamedTuple):
         partitions = np.array([forests.components(each, len(nodes))[0] for each in kept], np.int32)
         shares = (np.bincount(labels, nodes) / nodes.sum() for labels in partitions)
         apart = np.array([1 - each @ each for each in shares])
-        weights = np.bincount(level, 1 / thresholds) * apart**defaults.APART_POWER
-        return cls(segment, partitions, thresholds[firsts], weights, nodes)
+        prior = np.bincount(level, 1 / thresholds)
+        return cls(segment, partitions, thresholds[firsts], prior, apart, nodes)
 
     def best_threshold(self) -> float:
         """The faintest splits count only beside clearer ones that divide the rows."""
@@ -54,13 +56,14 @@ class Scales(NamedTuple):
         is_below = self.thresholds <= clear
         if is_dominated(np.bincount(self.partitions[is_below][-1], self.nodes)):
             return clear
-        return self.thresholds[(self._ari() ** defaults.LOSS_POWER @ self.weights).argmax()]
+        weights = self.prior * self.apart**defaults.APART_POWER
+        return self.thresholds[(self._ari() ** defaults.LOSS_POWER @ weights).argmax()]
 
     def levels(self, labels: Array, node_of_row: Array) -> Levels:
         """Return the nodes' labels, amid the levels that add most to them."""
         of_segment = np.zeros((1, len(self.nodes)), np.int32)
         np.maximum.at(of_segment[0], self.segment_of_node, labels)
-        weights = self.weights * (labels.max() > 0)
+        weights = self.prior * self.apart * (labels.max() > 0)
         picks = most_telling(self._ari(), weights, self._ari(of_segment)[0])
         others = [self.partitions[pick] for pick in sorted(picks, reverse=True)]
         at = sum(each.max() < labels.max() for each in others)

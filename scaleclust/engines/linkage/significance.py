@@ -7,18 +7,16 @@ from scaleclust.engines.linkage import defaults, forests
 from scaleclust.engines.linkage import flat_kernels as kernels
 from scaleclust.engines.linkage.flat_kernels import Dendrogram
 from scaleclust.engines.linkage.tree import ClusterTree
-from scaleclust.kernels.trees import subtree_sums
 
 _MERGES_AT_ONCE = 2**16
 
 
-def significance(tree: ClusterTree, dendrogram: Dendrogram, draws: Array, size: int) -> Array:
+def significance(tree: ClusterTree, dendrogram: Dendrogram, size: int) -> Array:
     """Return float32 (merges, 2), where 1 is the most that chance gives, and 0 is a small side.
 
-    A side is at least as significant as any split within it. `draws` is what each node counts for.
+    A side is at least as significant as any split within it.
     """
-    if (n_draws := int(draws.sum())) < tree.n_rows:
-        dendrogram = dendrogram._replace(masses=subtree_sums(dendrogram.children, draws))
+    n_draws = int(dendrogram.masses[-1])
     excess = kernels.excess_masses(dendrogram)
     sides = np.zeros(excess.shape, np.float32)
     for span in forests.tiles(len(sides), _MERGES_AT_ONCE):

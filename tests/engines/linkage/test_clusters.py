@@ -131,7 +131,7 @@ def test_predict_tells_noise_from_a_sample_of_the_rows(n_columns, monkeypatch):
     monkeypatch.setattr("scaleclust.neighbors.reference.MOST_ROWS", 3000)
     rng = np.random.default_rng(0)
     X = rng.standard_normal((15_000, n_columns)) + 12 * rng.integers(2, size=(15_000, 1))
-    model = fit(X, height=float(np.quantile(fit(X).tree_.radii, 0.6)))
+    model = fit(X, height=float(np.quantile(fit(X).tree_.radii, 0.6)), min_cluster_size=5)
     assert 0.3 < np.mean(model.labels_ < 0) < 0.5
     assert np.mean(model.predict(X + 1e-4) == model.labels_) > 0.87
 
