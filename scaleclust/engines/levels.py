@@ -13,7 +13,7 @@ from scaleclust.runtime.outputs import gathered
 MOST_LEVELS = 5
 # A level that adds less than this share to the agreement so far is not worth a column.
 _LEAST_GAIN = 0.02
-_DOMINANT_SHARE = 0.8
+DOMINANT_SHARE = 0.8
 
 
 class Levels(NamedTuple):
@@ -136,4 +136,4 @@ def most_telling(ari: Array, weights: Array, of_labels: Array) -> list[int]:
 
 def is_dominated(sizes: Array) -> bool:
     """Return whether one cluster holds so many of the rows that the result should say why."""
-    return bool(sizes.max(initial=0) > _DOMINANT_SHARE * sizes.sum())
+    return bool(sizes.max(initial=0) > DOMINANT_SHARE * sizes.sum())

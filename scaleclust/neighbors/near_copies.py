@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from scaleclust.core.arrays import Array, stack
+from scaleclust.kernels.partitions import renumbered
 from scaleclust.neighbors.dimension import dimension_of, middle_ratios
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.kernels import Lists
@@ -15,10 +16,13 @@ from scaleclust.neighbors.metrics import as_lengths
 from scaleclust.runtime import Rows, Runtime
 
 _BY_CHANCE = 1e-4
-_LARGEST_RATIO = 0.1
-_NEGLIGIBLE_SHARE = 0.02
-"""If near copies fill less of the lists than this, a second search is not worth its time."""
+_NEAR = 0.1
+_VERY_NEAR = 3e-3
+"""Of the usual radius. Rows this near are copies even where they could pass for a cluster."""
 _LEAST_CLUSTER = 5
+# Below these shares, a second search is not worth its time.
+_SHARE_OF_LISTS = 0.02
+_SHARE_IN_PEAKS = 0.002
 
 
 class Nearness(NamedTuple):
@@ -28,23 +32,30 @@ class Nearness(NamedTuple):
     """
 
     ratios: Array
-    """The x of each place in a list but the last."""
+    """The x of each place in a list. The last has no gap to show, so it must be very near."""
     usual_radius: float
 
     @classmethod
-    def of(cls, distances: Array, metric: str) -> "Nearness | None":
-        """Judge by some nodes' lists. None means that near copies are too few to matter."""
+    def of(cls, distances: Array, metric: str, *, avoid_peaks: bool = False) -> "Nearness | None":
+        """Judge by some nodes' lists. None means that near copies are too few to matter.
+
+        With `avoid_peaks`, a few groups matter too if they are large enough to be clusters.
+        """
         lengths, width = as_lengths(metric, distances), distances.shape[1]
         if width < 2 or not np.isfinite(lengths).all():
             return None
-        powers = np.arange(1, width) * dimension_of(middle_ratios(lengths), width)
-        ratios = np.minimum(_BY_CHANCE ** (1 / powers), _LARGEST_RATIO)
+        powers = np.arange(1, width + 1) * dimension_of(middle_ratios(lengths), width)
+        ratios = np.minimum(_BY_CHANCE ** (1 / powers), _NEAR)
+        ratios[-1] = min(ratios[-1], _VERY_NEAR)
         nearness = cls(ratios, float(np.median(lengths[:, -1])))
-        return nearness if nearness.marks(lengths).mean() > _NEGLIGIBLE_SHARE else None
+        marks = nearness.marks(lengths)
+        has_peaks = np.mean(marks.sum(axis=1) + 1 >= _LEAST_CLUSTER) > _SHARE_IN_PEAKS
+        return nearness if marks.mean() > _SHARE_OF_LISTS or (avoid_peaks and has_peaks) else None
 
     def marks(self, lengths: Array) -> Array:
-        lengths = lengths[:, : len(self.ratios) + 1]
-        is_gap = lengths[:, :-1] < self.ratios * np.minimum(lengths[:, 1:], self.usual_radius)
+        lengths = lengths[:, : len(self.ratios)]
+        following = np.pad(lengths[:, 1:], ((0, 0), (0, 1)), constant_values=np.inf)
+        is_gap = lengths < self.ratios * np.minimum(following, self.usual_radius)
         return np.logical_or.accumulate(is_gap[:, ::-1], axis=1)[:, ::-1]
 
 
@@ -56,12 +67,15 @@ class Groups(NamedTuple):
 
     @classmethod
     def of(cls, runtime: Runtime, graph: NeighborGraph, nearness: Nearness) -> "Groups | None":
-        """Return None if most groups are large enough to be clusters, which is what they are."""
-        parts = runtime.map(_near_pairs, graph.lists, graph.first_nodes, graph.metric, nearness)
-        pairs, shape = stack(parts).T, (graph.n_nodes, graph.n_nodes)
-        edges = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=shape)
-        n_groups, group = connected_components(edges, directed=False)
-        if n_groups <= graph.width or np.median(np.bincount(group)) >= _LEAST_CLUSTER:
+        """Return None if no near copies are left once the tight clusters are set aside."""
+        group = _components(runtime, graph, nearness)
+        if np.median(np.bincount(group)) >= _LEAST_CLUSTER:
+            strict = nearness._replace(ratios=np.minimum(nearness.ratios, _VERY_NEAR))
+            group = _components(runtime, graph, strict)
+        # A large group is a cluster however tight it is, and may have clusters within it.
+        is_large = np.bincount(group)[group] > max(graph.n_nodes**0.5, 2 * graph.width)
+        group = renumbered(np.where(is_large, graph.n_nodes + np.arange(graph.n_nodes), group))
+        if not graph.width < (n_groups := group.max() + 1) < graph.n_nodes:
             return None
         first = np.full(n_groups, len(graph.node_of_row), np.int32)
         np.minimum.at(first, group, graph.first_rows())
@@ -80,6 +94,13 @@ class Groups(NamedTuple):
         counted = {"rows": len(self.group_of_row), "near_copies_count_once": True}
         node_of_row = graph.node_of_row[self.group_of_row]
         return replace(graph, node_of_row=node_of_row, diagnostics=graph.diagnostics | counted)
+
+
+def _components(runtime: Runtime, graph: NeighborGraph, nearness: Nearness) -> Array:
+    parts = runtime.map(_near_pairs, graph.lists, graph.first_nodes, graph.metric, nearness)
+    pairs, shape = stack(parts).T, (graph.n_nodes, graph.n_nodes)
+    edges = sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=shape)
+    return connected_components(edges, directed=False)[1]
 
 
 def _near_pairs(lists: Lists, first_node: int, metric: str, nearness: Nearness) -> Array:

@@ -114,3 +114,18 @@ def test_added_rows_leave_the_others_clusters(engine, added, seed):
         extra += 10 ** rng.uniform(-6, -3) * rng.normal(size=extra.shape)
     clean, mixed = (engine().fit(rows).labels_[:3000] for rows in (X, np.vstack([X, extra])))
     assert adjusted_rand_score(y, mixed) == pytest.approx(adjusted_rand_score(y, clean), abs=0.05)
+
+
+@pytest.mark.parametrize("engine", [sc.BayesianSpanningForest, sc.RobustSingleLinkage])
+@pytest.mark.parametrize(("n_groups", "size"), [(8, 15), (30, 40), (1500, 6)])
+def test_large_groups_of_near_copies_are_no_clusters(engine, n_groups, size):
+    X, y = make_blobs(1500, 24, centers=6, random_state=0)
+    extra = np.repeat(X[:n_groups], size, axis=0)
+    extra += 5e-4 * np.random.default_rng(0).normal(size=extra.shape)
+    assert adjusted_rand_score(y, engine().fit(np.vstack([X, extra])).labels_[:1500]) == 1
+
+
+@each_engine
+def test_many_small_tight_clusters_are_not_near_copies(engine):
+    X, y = make_blobs(480, 8, centers=40, center_box=(-50, 50), random_state=0)
+    assert adjusted_rand_score(y, engine().fit(X).labels_) > 0.9

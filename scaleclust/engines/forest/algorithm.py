@@ -20,7 +20,7 @@ from scaleclust.engines.forest.refinement import refined_leaves
 from scaleclust.engines.forest.scales import Level, Sweep
 from scaleclust.engines.forest.selection import Decision
 from scaleclust.engines.forest.weights import WeightedGraph, weigh
-from scaleclust.engines.levels import Levels, is_dominated
+from scaleclust.engines.levels import DOMINANT_SHARE, Levels, is_dominated
 from scaleclust.neighbors.build import graph_for
 from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.neighbors.near_copies import Groups, Nearness
@@ -110,7 +110,7 @@ def _cluster(
     }
     del weighted
     if is_dominated(np.bincount(labels, graph.counts)):
-        diagnostics["evidence"] = _evidence(request, ratio, outcome.facts["support"])
+        diagnostics["evidence"] = _evidence(request, ratio, outcome)
     clustering = Clustering(
         labels=labels[graph.node_of_row],
         confidence=confidence[graph.node_of_row],
@@ -178,7 +178,7 @@ def _natural(
     return natural_level(decision, cloud, request.min_cluster_size)
 
 
-def _evidence(request: Request, ratio: float, support: float) -> str:
+def _evidence(request: Request, ratio: float, outcome: Outcome) -> str:
     """Say why one cluster holds most of the rows."""
     measured = (
         f"The best partition of the graph's largest part has {ratio:.2f} of the energy that a "
@@ -186,11 +186,16 @@ def _evidence(request: Request, ratio: float, support: float) -> str:
     )
     if request.n_clusters or request.resolution != 1:
         return f"n_clusters or resolution set the number of clusters. {measured}"
+    if outcome.facts["largest_part"] <= DOMINANT_SHARE:
+        return (
+            f"The graph has separate parts, but those of under {outcome.least_rows:,} rows were "
+            "merged with others. Lower min_cluster_size."
+        )
     if ratio >= defaults.CLOUD_ENERGY:
         return f"No clusters were found within the largest one. {measured}"
     return (
-        f"The levels agree most on these clusters, whose support is {support:.2f}. {measured} "
-        "See levels(), or raise resolution."
+        f"The levels agree most on these clusters, once those of under {outcome.least_rows:,} "
+        f"rows are merged. {measured} See levels(), or raise resolution."
     )
 
 

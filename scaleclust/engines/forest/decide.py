@@ -73,6 +73,7 @@ def decide(decision: Decision, natural: Level | None, count: int, request: Reque
         "cluster_escape": chosen.escapes / np.where(shares < 1, 1 - shares, 1),
         "cluster_cohesion": tree.cohesions(chosen.labels),
     }
+    part_rows = np.bincount(decision.sweep.parts, decision.leaves.graph.rows)
     return Outcome(
         levels=[by_size(labels, decision.leaves.graph.rows) for labels in levels],
         labels_level=next(at for at, labels in enumerate(levels) if labels is chosen.labels),
@@ -80,7 +81,11 @@ def decide(decision: Decision, natural: Level | None, count: int, request: Reque
         least_rows=least_rows,
         stability=leaf_stability(decision, chosen.labels),
         arrays=tree.arrays() | described,
-        facts={"leaves": len(chosen.labels), "support": decision.support_of(chosen)},
+        facts={
+            "leaves": len(chosen.labels),
+            "support": decision.support_of(chosen),
+            "largest_part": float(part_rows.max() / part_rows.sum()),
+        },
     )
 
 
@@ -93,8 +98,8 @@ def _with_count(decision: Decision, count: int, request: Request) -> tuple[Level
             return level, least_rows
     if request.n_clusters:
         raise ParameterError(
-            f"n_clusters is {count}, but these {decision.leaves.nodes.sum():,.0f} distinct rows "
-            f"give at most {len(level.nodes):,} clusters. Ask for fewer, or fit with a lower "
-            "min_cluster_size."
+            f"n_clusters is {count}, but the levels of these {decision.leaves.nodes.sum():,.0f} "
+            f"distinct rows give at most {len(level.nodes):,} clusters that are large enough. "
+            "Ask for fewer, or fit with a lower min_cluster_size."
         )
     return level, least_rows

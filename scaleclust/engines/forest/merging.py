@@ -71,5 +71,11 @@ def _possible_merges(
         # A mass is the root of a degree, so this is about 1 over the volume.
         of_pairs = -cuts * (clusters.rows / clusters.masses**2)[pairs].sum(axis=1)
     links = links[links[:, 0] != links[:, 1]]
-    of_links = np.maximum.accumulate(resolution * clusters.masses[links].prod(axis=1))
+    of_links, lesser = (
+        resolution * clusters.masses[links].prod(axis=1),
+        clusters.rows[links].min(axis=1),
+    )
+    # A link waits for the shorter ones, unless what it joins is tiny beside what they do.
+    is_tiny = lesser < _SHARE_OF_MEAN * np.maximum.accumulate(lesser)
+    of_links = np.where(is_tiny, of_links, np.maximum.accumulate(of_links))
     return np.concatenate([pairs, links], dtype=np.int32), np.append(of_pairs, of_links)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from scaleclust.core.arrays import Array
+from scaleclust.core.errors import InputError
 from scaleclust.core.pictures import MergeTree, Picture
 from scaleclust.engines.clustering import Clustering
 from scaleclust.engines.forest.algorithm import stored_graph
@@ -15,6 +16,7 @@ from scaleclust.engines.forest.tree import Tree
 from scaleclust.engines.forest.weights import weigh
 from scaleclust.kernels.partitions import renumbered
 from scaleclust.kernels.tally import TopFew
+from scaleclust.neighbors.graph import NeighborGraph
 from scaleclust.runtime import Runtime
 
 # Joining the blocks holds the edges as a list twice and as rows twice.
@@ -22,10 +24,16 @@ _BYTES_PER_NEIGHBOR = 64
 _EXTRA_TREES = 0.1
 
 
+def _graph_with_edges(fitted: Clustering) -> NeighborGraph:
+    if (graph := stored_graph(fitted)).n_nodes == 1:
+        raise InputError("All the rows are the same, so the posterior has only one partition.")
+    return graph
+
+
 def sample(
     runtime: Runtime, fitted: Clustering, n_draws: int, root_weight: float | None, seed: int
 ) -> PartitionDraws:
-    graph = stored_graph(fitted)
+    graph = _graph_with_edges(fitted)
     runtime.require(
         graph.n_nodes * graph.width * _BYTES_PER_NEIGHBOR,
         "A draw walks the whole graph, and",
@@ -60,7 +68,7 @@ def _cores_contracted(fitted: Clustering) -> tuple[Array, Array]:
 def memberships(
     runtime: Runtime, fitted: Clustering, few: int, root_weight: float, tol: float
 ) -> TopFew:
-    graph = stored_graph(fitted)
+    graph = _graph_with_edges(fitted)
     adjacency = weigh(runtime, graph).adjacency
     roots = one_hot(fitted.labels[graph.first_rows()])
     sweeps = math.ceil(-math.log(tol) / math.log1p(root_weight))

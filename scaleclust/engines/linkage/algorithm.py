@@ -69,7 +69,8 @@ def grow_tree(runtime: Runtime, rows: Rows, recipe: Recipe, given: Any = None) -
     """Return the tree. Where copies count once, so do near copies."""
     grown = _by_cheapest_route(runtime, rows, recipe, given)
     metric = grown.tree.metric
-    if not recipe.may_ignore_copies or not (nearness := Nearness.of(grown.distances, metric)):
+    nearness = Nearness.of(grown.distances, metric, avoid_peaks=True)
+    if not (recipe.may_ignore_copies and nearness):
         return grown
     recipe = recipe._replace(search=replace(_search_for(recipe), metric=metric))
     groups = Groups.of(runtime, grown.graph or graph_for(runtime, rows, recipe.search), nearness)

@@ -196,6 +196,25 @@ def test_a_given_k_is_not_spent_on_islands():
     assert adjusted_rand_score(y, labels[:4000]) > clean - 0.05 > 0.7
 
 
+@pytest.mark.parametrize("n_clusters", [2, 8])
+def test_far_islands_do_not_join_separate_clusters(n_clusters):
+    X, y = make_blobs(4000, 24, centers=n_clusters, random_state=0)
+    islands, _ = make_blobs([20] * (n_clusters - 1), 24, center_box=(-300, 300), random_state=1)
+    labels = Forest(n_clusters=n_clusters).fit(np.vstack([X, islands])).labels_
+    assert adjusted_rand_score(y, labels[:4000]) == 1
+
+
+def test_the_evidence_names_a_floor_that_made_one_cluster():
+    model = Forest(min_cluster_size=400).fit(make_blobs(900, 10, centers=3, random_state=0)[0])
+    assert model.n_clusters_ == 1
+    assert "min_cluster_size" in model.diagnostics_["evidence"]
+
+
+def test_identical_rows_have_no_draws():
+    with pytest.raises(sc.InputError, match="the same"):
+        Forest().fit(np.ones((20, 3))).sample_partitions(2)
+
+
 def test_families_of_far_groups_are_joined_by_distance():
     rng = np.random.default_rng(1)
     centres = np.repeat(500 * rng.normal(size=(4, 8)), 4, axis=0) + 30 * rng.normal(size=(16, 8))
