@@ -22,7 +22,7 @@ from scaleclust.preprocessing.fence import without_far_rows
 _CLOUD_ROWS = 1000
 _NEGLIGIBLE_SPREAD = 1e-4
 _LUCKY_EDGES = 3
-_MOST_LUCK = 20
+_MOST_LUCK = 1000
 
 
 class Cloud(NamedTuple):
