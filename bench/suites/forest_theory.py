@@ -1,4 +1,4 @@
-"""The consistency theorem on the literal model, and the calibration of the confidence."""
+"""The consistency theorem on the literal model, and how the confidence ranks errors."""
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -39,7 +39,7 @@ def _consistency() -> None:
         print(f"  {name:<32}" + "".join(f"{mean:8.4f}" for mean in means))
 
 
-def _calibration() -> None:
+def _confidence() -> None:
     print("\nConfidence on three overlapping Gaussians, 30,000 rows, K given")
     for n_columns in (2, 5, 20):
         for side in (3.5, 4, 5):
@@ -56,4 +56,4 @@ def _calibration() -> None:
 
 def report() -> None:
     _consistency()
-    _calibration()
+    _confidence()
