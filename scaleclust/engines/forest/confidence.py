@@ -33,7 +33,7 @@ def leaf_stability(decision: Decision, labels: Array) -> Array:
 
 
 def _smoothed(decision: Decision, labels: Array, stability: Array) -> Array:
-    """In few dimensions, clusters overlap over many edges' lengths, so the walk starts on leaves."""
+    """In few dimensions an overlap is many edges wide, so the walk starts on the leaves."""
     edges = decision.leaves.graph.edges
     neighbourhoods = len(labels) ** 2 / (labels.max() + 1) / max(len(edges.columns), 1)
     width = neighbourhoods ** (1 / decision.chance.dimension)
