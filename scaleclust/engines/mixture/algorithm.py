@@ -8,6 +8,7 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.engines.clustering import Clustering
+from scaleclust.engines.mixture.copies import mean_copies
 from scaleclust.engines.mixture.em import Fit, Flaw, Problem
 from scaleclust.engines.mixture.finishing import Job, finish
 from scaleclust.engines.mixture.frame import Frame, survey, without_dependent_columns
@@ -132,14 +133,17 @@ def _surveyed(
         data = Data(others, _weight_blocks(runtime, others, weights))
         frame = runtime.checkpoint("survey", partial(_frame, runtime, data, pool, asked, choices))
     is_fixed = choices.n_clusters is not None
-    table = Table(_problem(asked, frame, others.n_rows, weights, has_fixed_count=is_fixed))
+    problem = _problem(asked, frame, others.n_rows, weights, has_fixed_count=is_fixed)
+    if not is_fixed:
+        sample = frame.select(pool.head(SURVEY_ROWS).rows)
+        problem = replace(problem, copies=mean_copies(sample, others.n_rows))
     return Job(
         runtime=runtime,
         rows=rows,
         strays=strays,
         data=data,
         pool=pool,
-        table=table,
+        table=Table(problem),
         weight_factor=factor,
         max_clusters=asked.max_clusters,
         min_confidence=asked.min_confidence,

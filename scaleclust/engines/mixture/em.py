@@ -59,6 +59,8 @@ class Problem:
     has_fixed_count: bool
     tol: float
     max_iter: int
+    copies: float = 1.0
+    """How many times a row occurs, on average over the rows."""
 
     def densities(self, mixtures: Mixtures, *, precise: bool = False) -> Densities:
         return prepare(mixtures, self.frame, precise=precise)
@@ -92,6 +94,11 @@ class Problem:
         # As in mclust, noise counts for its weight and its volume.
         return model.n_parameters(n_clusters, len(self.frame.columns)) + 2 * self.has_noise
 
+    def penalty(self, model: Model, n_clusters: int, weight: float) -> float:
+        """Return BIC's penalty on rows of this weight, among which copies are one observation."""
+        copies = 1 + (self.copies - 1) * weight / self.total_weight
+        return self.n_parameters(model, n_clusters) * copies * np.log(weight / copies)
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -118,7 +125,7 @@ class Fit:
 
     def criterion(self, problem: Problem) -> float:
         """BIC or ICL on the rows that it was fitted to."""
-        penalty = problem.n_parameters(*self.cell) * np.log(self.weight)
+        penalty = problem.penalty(*self.cell, self.weight)
         return 2 * (self.log_likelihood - problem.uses_icl * self.ambiguity) - penalty
 
     def rank(self, problem: Problem) -> tuple[Flaw, float]:

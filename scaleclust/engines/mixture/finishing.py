@@ -15,7 +15,7 @@ from scaleclust.engines.mixture.em import Fit, Flaw, has_converged
 from scaleclust.engines.mixture.fitted import FittedMixture, label_rows
 from scaleclust.engines.mixture.passes import Data
 from scaleclust.engines.mixture.samples import SURVEY_ROWS, Sample
-from scaleclust.engines.mixture.shortfalls import of_copies, shortfalls
+from scaleclust.engines.mixture.shortfalls import shortfalls
 from scaleclust.engines.mixture.strays import Strays
 from scaleclust.engines.mixture.table import Table
 from scaleclust.runtime import Rows, Runtime
@@ -40,10 +40,7 @@ def finish(job: Job, fit: Fit, wins: Array, *, keep_order: bool, spare: int = 0)
     """`spare` is the number of components to add for the strays."""
     runtime, rows, problem = job.runtime, job.rows, job.table.problem
     sample = job.pool.head(SURVEY_ROWS).rows
-    for message in (
-        *shortfalls(fit, problem, job.max_clusters, job.strays.numbers, spare),
-        *of_copies(fit, problem, sample),
-    ):
+    for message in shortfalls(fit, problem, job.max_clusters, job.strays.numbers, spare):
         warnings.warn(message, ScaleclustWarning, stacklevel=7)
     with runtime.stage("label", rows.n_rows):
         fitted = _numbered(job, fit, wins, keep_order=keep_order)

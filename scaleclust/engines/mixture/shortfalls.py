@@ -2,16 +2,12 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from scaleclust.core.arrays import Array
 from scaleclust.engines.mixture.em import Fit, Flaw, Problem, has_converged
 from scaleclust.engines.mixture.maximisation import STRAY_SHARE
 from scaleclust.engines.mixture.table import is_too_large
 
 _STRAY_ROWS = 3.5
-_MANY_COPIES, _LEAST_COPIED_ROWS = 2.5, 20
-"""Tolerances: the mean copies of a row, and the sampled rows that must show it, for a warning."""
 
 
 def shortfalls(
@@ -39,25 +35,6 @@ def shortfalls(
         yield from _of_a_given_count(fit)
     else:
         yield from _of_a_chosen_count(fit, max_clusters)
-
-
-def of_copies(fit: Fit, problem: Problem, sample: Array) -> Iterator[str]:
-    """BIC takes copies for evidence. Rounded rows that agree by chance are no copies."""
-    sample = problem.frame.select(sample)
-    if problem.has_fixed_count or min(fit.cell[1], sample.shape[1]) < 2:
-        return
-    _, sizes = np.unique(sample, axis=0, return_counts=True)
-    if np.count_nonzero(sizes > 1) < _LEAST_COPIED_ROWS:
-        return
-    pairs = sizes @ (sizes - 1)
-    by_column = (np.unique(column, return_counts=True)[1] for column in sample.T)
-    is_chance = 2 * pairs < min(each @ (each - 1) for each in by_column)
-    copies = 1 + pairs / len(sample) * (problem.n_rows - 1) / (len(sample) - 1)
-    if copies >= _MANY_COPIES and not is_chance:
-        yield (
-            f"A row occurs about {copies:.0f} times, and each copy counts as evidence, so "
-            f"{fit.cell[1]} clusters may be too many. Drop the copies, or give n_clusters."
-        )
 
 
 def _of_a_given_count(fit: Fit) -> Iterator[str]:

@@ -24,7 +24,7 @@ def full_log_likelihood(fit: Fit, problem: Problem) -> float:
 
 def full_criterion(fit: Fit, problem: Problem) -> float:
     ambiguity = problem.uses_icl * fit.ambiguity * problem.total_weight / fit.weight
-    penalty = problem.n_parameters(*fit.cell) * np.log(problem.total_weight)
+    penalty = problem.penalty(*fit.cell, problem.total_weight)
     return 2 * (full_log_likelihood(fit, problem) - ambiguity) - penalty
 
 
@@ -119,7 +119,8 @@ class Table:
         )
         bic = icl = None
         if (log_likelihood := entry.get("log_likelihood")) is not None:
-            bic = float(2 * log_likelihood - count * np.log(self.problem.total_weight))
+            penalty = self.problem.penalty(model, n_clusters, self.problem.total_weight)
+            bic = float(2 * log_likelihood - penalty)
             icl = bic - 2 * entry["ambiguity"]
         return {
             "covariance_type": model.code,

@@ -111,11 +111,15 @@ def test_values_too_large_to_square_are_refused():
         sc.GaussianMixture().fit(X * 1e200)
 
 
-def test_copies_that_raise_the_count_get_a_warning():
+@pytest.mark.parametrize("times", [2, 5, 20, np.arange(300) % 12 + 1], ids=[2, 5, 20, "uneven"])
+def test_copies_do_not_raise_the_count(times):
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(6000, 2)) + 8 * np.eye(2)[rng.integers(2, size=6000)]
-    copied = rows[:100].repeat(10, axis=0)
-    with pytest.warns(sc.ScaleclustWarning, match="occurs about 10 times"):
-        sc.GaussianMixture(covariance_type="EII").fit(copied)
-    sc.GaussianMixture(covariance_type="EII", n_clusters=2).fit(copied)
-    assert sc.GaussianMixture(covariance_type="EII").fit(rows.round(1)).n_clusters_ == 2
+    rows = rng.normal(size=(300, 3)) + 8 * np.eye(3)[rng.integers(3, size=300)]
+    assert sc.GaussianMixture().fit(rows.repeat(times, axis=0)).n_clusters_ == 3
+
+
+def test_rounded_rows_are_not_copies():
+    rng = np.random.default_rng(0)
+    rows = (rng.normal(size=(6000, 2)) + 8 * np.eye(2)[rng.integers(2, size=6000)]).round(1)
+    chosen, given = (sc.GaussianMixture(n_clusters=k, covariance_type="EII") for k in (None, 2))
+    assert chosen.fit(rows).bic_ == pytest.approx(given.fit(rows).bic_)
