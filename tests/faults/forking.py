@@ -141,6 +141,7 @@ def chosen_openmp():
     from scaleclust.kernels.jit import start_parallel_layer
 
     start_parallel_layer()
+    numba.get_num_threads()  # as the first parallel kernel does
     assert numba.threading_layer() == "omp"
     in_child(refused, "forksafe", start_parallel_layer)
 
