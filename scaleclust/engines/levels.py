@@ -7,7 +7,7 @@ import numpy as np
 
 from scaleclust.core.arrays import Array
 from scaleclust.engines.clustering import Clustering
-from scaleclust.kernels.partitions import by_size, intersection, majorities
+from scaleclust.kernels.partitions import adjusted_rand, by_size, intersection, majorities
 from scaleclust.runtime.outputs import gathered
 
 MOST_LEVELS = 5
@@ -116,6 +116,15 @@ def _divided(parents: Array, finer: Array, rows: Array) -> Array:
     is_home = (majorities(finer, parents, rows)[finer] == parents) & (finer > 0)
     largest = majorities(parents, finer, np.where(is_home, rows, rows / (1 + rows.sum())))
     return intersection(parents, np.where(is_home, finer, largest[parents]))
+
+
+def ari_with(levels: Array, sizes: Array, partitions: Array | None = None) -> Array:
+    """Return the ARI, at least 0, of some partitions or else of the levels, with each level."""
+    if partitions is None:
+        return np.maximum(adjusted_rand(levels, levels[:0], sizes), 0)
+    if not len(levels):
+        return np.empty((len(partitions), 0))
+    return np.maximum(adjusted_rand(partitions, levels, sizes), 0)
 
 
 def most_telling(ari: Array, weights: Array, of_labels: Array) -> list[int]:

@@ -16,7 +16,8 @@ from scaleclust.engines.forest.leaves import Leaves
 from scaleclust.engines.forest.merging import COSTS, Cost, reduced
 from scaleclust.engines.forest.scales import Chance, Cuts, Level, Sweep
 from scaleclust.engines.forest.selection_kernels import best_level_of_parts
-from scaleclust.kernels.partitions import adjusted_rand, intersection, sorted_by
+from scaleclust.engines.levels import ari_with
+from scaleclust.kernels.partitions import intersection, sorted_by
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,7 @@ class Decision:
 
     def ari(self, partitions: Array | None = None) -> Array:
         """Return the ARI of some partitions, by default the supported levels, with those."""
-        if partitions is None:
-            ari = adjusted_rand(self.partitions, self.partitions[:0], self.leaves.nodes)
-        elif len(self.supported):
-            ari = adjusted_rand(partitions, self.partitions, self.leaves.nodes)
-        else:
-            ari = np.empty((len(partitions), 0))
-        return np.maximum(ari, 0)
+        return ari_with(self.partitions, self.leaves.nodes, partitions)
 
     def natural(self, least_rows: int, *, is_cloud: bool) -> Level:
         """Return the estimate with no K. If `is_cloud`, the largest part is one cluster."""

@@ -32,6 +32,12 @@ class Cut(NamedTuple):
     min_cluster_size: int | None
     assign_noise: bool
 
+    @property
+    def is_default(self) -> bool:
+        """Whether no setting decides the clusters."""
+        is_set = self.selection or self.n_clusters or self.min_cluster_size
+        return not is_set and self.height is None
+
 
 class Flat(NamedTuple):
     """The arrays have one value for each node."""
@@ -70,18 +76,15 @@ def flatten(
     sides = significance(tree, of_draws, size)
     splits = np.minimum(sides[:, 0], sides[:, 1])
     scales = Scales.of(tree, splits)
-    is_default = (
-        not (cut.selection or cut.n_clusters or cut.min_cluster_size) and cut.height is None
-    )
     if cut.min_cluster_size is None:
-        distinct = sides > (scales.best_threshold() if is_default else 1)
+        distinct = sides > (scales.best_threshold() if cut.is_default else 1)
     evidence = _evidence(cut, splits)
     del sides, splits
     if cut.n_clusters:
         labels = _exactly(tree, dendrogram, large, int(distinct.all(axis=1).sum()), cut)
     # In many dimensions 1 / r hardly varies, and would favour one giant cluster.
-    power = max(tree.dimension - 1, 1.0) if is_default else 1.0
-    condensed = kernels.condense(of_draws if is_default else dendrogram, distinct, size, power)
+    power = max(tree.dimension - 1, 1.0) if cut.is_default else 1.0
+    condensed = kernels.condense(of_draws if cut.is_default else dendrogram, distinct, size, power)
     if cut.height is not None:
         labels = _at_height(tree, counts, cut.height, cut.min_cluster_size or 1)
     elif not cut.n_clusters:
@@ -111,7 +114,7 @@ def flatten(
 
 def _evidence(cut: Cut, splits: Array) -> str:
     reason = "The cluster tree has no more even clusters that beat chance."
-    if cut.n_clusters or cut.selection or cut.min_cluster_size or cut.height is not None:
+    if not cut.is_default:
         reason = "n_clusters, height, selection or min_cluster_size set the clusters."
     return (
         f"{reason} {np.count_nonzero(splits > 1):,} of its splits have more excess of mass than "

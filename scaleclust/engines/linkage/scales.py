@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from scaleclust.core.arrays import Array
-from scaleclust.engines.levels import Levels, is_dominated, most_telling
+from scaleclust.engines.levels import Levels, ari_with, is_dominated, most_telling
 from scaleclust.engines.linkage import defaults, forests
 from scaleclust.engines.linkage.tree import ClusterTree
-from scaleclust.kernels.partitions import adjusted_rand
 
 _STEPS_PER_OCTAVE = 6
 
@@ -71,9 +70,7 @@ class Scales(NamedTuple):
         return levels._replace(finest=levels.finest[node_of_row])
 
     def _ari(self, partitions: Array | None = None) -> Array:
-        if partitions is None:
-            return np.maximum(adjusted_rand(self.partitions, self.partitions[:0], self.nodes), 0)
-        return np.maximum(adjusted_rand(partitions, self.partitions, self.nodes), 0)
+        return ari_with(self.partitions, self.nodes, partitions)
 
 
 def _thresholds(dimension: float, highest: float) -> Array:

@@ -39,12 +39,11 @@ class Job(NamedTuple):
 def finish(job: Job, fit: Fit, wins: Array, *, keep_order: bool, spare: int = 0) -> Clustering:
     """`spare` is the number of components to add for the strays."""
     runtime, rows, problem = job.runtime, job.rows, job.table.problem
-    sample = job.pool.head(SURVEY_ROWS).rows
     for message in shortfalls(fit, problem, job.max_clusters, job.strays.numbers, spare):
         warnings.warn(message, ScaleclustWarning, stacklevel=7)
     with runtime.stage("label", rows.n_rows):
         fitted = _numbered(job, fit, wins, keep_order=keep_order)
-        familiarity = calibrated(fitted, sample, rows.n_rows)
+        familiarity = calibrated(fitted, job.pool.head(SURVEY_ROWS).rows, rows.n_rows)
         if spare:
             fitted = job.strays.added_to(fitted, spare, problem.total_weight)
         per_row = label_blocks(runtime, rows, label_rows, fitted, job.min_confidence)
